@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from freerun.errors import DataError, DivergenceError, FreerunError, LimitWarning
+from freerun.errors import DataError, DivergenceError, FreerunError, FreerunWarning, LimitWarning
 
 if TYPE_CHECKING:
     from freerun.data import plants, signals
@@ -25,6 +25,7 @@ __all__ = [
     "DataError",
     "DivergenceError",
     "FreerunError",
+    "FreerunWarning",
     "LimitWarning",
     "Model",
     "Record",

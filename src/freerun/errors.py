@@ -33,5 +33,9 @@ class MissingExtraError(FreerunError, ImportError):
     """An optional dependency is not installed."""
 
 
-class LimitWarning(UserWarning):
+class FreerunWarning(UserWarning):
+    """Base of all of freerun's warnings."""
+
+
+class LimitWarning(FreerunWarning):
     """A response reached one of the limits stored in the model."""
