@@ -141,6 +141,48 @@ def assert_computes_alike(folder, net):
     np.testing.assert_allclose(model.simulate(record, warmup=4).y[4:], y[4:], 1e-10)
 
 
+def with_ranges_for_gains(signal):
+    """Store the same maps as MATLAB did in 2010, after a fixunknowns that found nothing to fix."""
+    fields = signal.fields()
+    for step, (name, settings) in enumerate(signal.steps[1:], 1):
+        offset, gain = settings["xoffset"], settings["gain"]
+        fields["processSettings"][0, step] = {
+            "mapminmax": {"xmin": offset, "xmax": offset + 3 / gain, "ymin": -1.0, "ymax": 2.0},
+            "mapstd": {"xmean": offset, "xstd": 3 / gain, "ymean": 0.5, "ystd": 3.0},
+        }[name]
+    for field, first in (("processFcns", "fixunknowns"), ("processSettings", {"unknown": NOTHING})):
+        fields[field] = cells([[first, *fields[field][0]]])
+    return fields
+
+
+@pytest.mark.parametrize("feedback", ["open", "closed"])
+def test_a_release_that_stored_ranges_and_no_gain(tmp_path, feedback):
+    net = Network(feedback=feedback)
+    for signal in {net.output, *(signal for signal, _ in net.feeds)}:
+        signal.fields = with_ranges_for_gains(signal).copy
+    assert_computes_alike(tmp_path, net)
+
+
+def test_a_row_with_no_range_passes_unchanged(tmp_path):
+    net = Network()
+    (signal,) = net.inputs
+    signal.steps[1][1]["gain"][0], signal.steps[1][1]["xoffset"][0] = 1.0, -1.0
+    fields = with_ranges_for_gains(signal)
+    fields["processSettings"][0, 2] |= {
+        name: np.vstack([7.0, fields["processSettings"][0, 2][name][1]]) for name in ("xmin", "xmax")
+    }
+    signal.fields = fields.copy
+    assert_computes_alike(tmp_path, net)
+
+
+def test_a_release_before_narxnet_has_no_sample_time_or_feedback_fields(tmp_path):
+    net = Network(feedback="closed")
+    fields = net.fields()
+    del fields["sampleTime"], fields["outputs"][0, -1]["feedbackInput"], fields["outputs"][0, -1]["feedbackDelay"]
+    net.fields = lambda: fields
+    assert_computes_alike(tmp_path, net)
+
+
 def test_a_layer_without_bias(tmp_path):
     net = Network()
     fields = net.fields()

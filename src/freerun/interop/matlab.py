@@ -12,7 +12,7 @@ from freerun.data.record import Array, Record
 from freerun.engine.wiring import Layer, Source, Tap, Wiring
 from freerun.errors import DataError, FreerunError, ModelFileError
 from freerun.files import PathLike
-from freerun.interop.matlab_file import Processing, cell, numbers, processing, read_network, text
+from freerun.interop.matlab_file import Processing, cell, numbers, optional_numbers, processing, read_network, text
 from freerun.models.member import Member, pack_layers
 from freerun.models.model import Model
 from freerun.models.structures import NARX, lags_field, wire
@@ -66,8 +66,9 @@ def _model(net: Any, dt: float | None, input_names: Any, output_names: Any) -> M
     feeds, inputs = _feeds(net, output, outputs)
     scaling = np.hstack([side.scaling for side in (*inputs, outputs)])
     n_inputs = scaling.shape[1] - outputs.size
-    if dt is None and numbers(net["sampleTime"]).item() != 1:
-        dt = numbers(net["sampleTime"]).item()
+    (sample_time,) = optional_numbers(net, "sampleTime") or [1]
+    if dt is None and sample_time != 1:
+        dt = sample_time
     empty = np.empty((0, n_inputs)), np.empty((0, outputs.size))
     names = Record(*empty, dt, input_names=input_names, output_names=output_names)
 
@@ -123,12 +124,12 @@ def _delays(connection: Any) -> list[int]:
 
 def _feeds(net: Any, output: Any, outputs: Processing) -> tuple[list[_Feed], list[Processing]]:
     """What the first layer reads, and the processing of each input that is not the fed-back output."""
-    early = int(numbers(output["feedbackDelay"]).item())  # removedelay makes a network answer this early
+    (early,) = map(int, optional_numbers(output, "feedbackDelay") or [0])  # removedelay answers this early
     feeds: list[_Feed] = []
     inputs: list[Processing] = []
     for index in range(net["inputs"].size):
         steps = processing(cell(net["inputs"], index))
-        fed_back = index + 1 in numbers(output["feedbackInput"])
+        fed_back = index + 1 in optional_numbers(output, "feedbackInput")
         if net["inputConnect"][0, index]:
             lags = [delay + early for delay in _delays(net["inputWeights"][0, index])]
             first = 0 if fed_back else sum(side.size for side in inputs)

@@ -75,6 +75,11 @@ def numbers(field: Any) -> Array:
     return np.asarray(field, dtype=np.float64).ravel()
 
 
+def optional_numbers(struct: Any, name: str) -> list[float]:
+    """A field that older releases of MATLAB do not have. Where it is absent, it is empty."""
+    return numbers(struct[name]).tolist() if name in struct.dtype.names else []
+
+
 def processing(signal: Any) -> Processing:
     size = int(numbers(signal["size"]).item())
     if not size:
@@ -82,7 +87,7 @@ def processing(signal: Any) -> Processing:
     kept, scaling = np.arange(size), np.array([np.zeros(size), np.ones(size)])
     for step, function in enumerate(map(text, signal["processFcns"].flat)):
         settings = cell(signal["processSettings"], step)
-        if "no_change" in settings.dtype.names and numbers(settings["no_change"]).item():
+        if _changes_nothing(function, settings):
             continue
         if function == "removeconstantrows":
             keep = numbers(settings["keep"]).astype(int) - 1
@@ -99,9 +104,30 @@ def processing(signal: Any) -> Processing:
     return Processing(kept, scaling)
 
 
+def _changes_nothing(function: str, settings: Any) -> bool:
+    if function == "fixunknowns" and not numbers(settings["unknown"]).size:  # a default until 2010
+        return True
+    return any(optional_numbers(settings, "no_change"))
+
+
 def _affine_map(function: str, settings: Any) -> tuple[Array, Array]:
     """MATLAB's (x - xoffset) * gain + shift, as an offset and a scale."""
-    gain, shift = numbers(settings["gain"]), numbers(settings["ymin" if function == "mapminmax" else "ymean"])
+    shift = numbers(settings["ymin" if function == "mapminmax" else "ymean"])
+    if "gain" in settings.dtype.names:
+        xoffset, gain = numbers(settings["xoffset"]), numbers(settings["gain"])
+    else:
+        xoffset, gain = _from_ranges(function, settings, shift)
     if not (np.isfinite(gain) & (gain != 0)).all():
         raise ModelFileError(f"{function} has a gain that is zero or not finite")
-    return numbers(settings["xoffset"]) - shift / gain, 1 / gain
+    return xoffset - shift / gain, 1 / gain
+
+
+def _from_ranges(function: str, settings: Any, shift: Array) -> tuple[Array, Array]:
+    """The xoffset and gain of a release that stored neither. A constant or unknown row passes unchanged."""
+    if function == "mapminmax":
+        xoffset = numbers(settings["xmin"])
+        spread, wanted = numbers(settings["xmax"]) - xoffset, numbers(settings["ymax"]) - shift
+    else:
+        xoffset, spread, wanted = (numbers(settings[name]) for name in ("xmean", "xstd", "ystd"))
+    varies = np.isfinite(spread) & (spread != 0)
+    return np.where(varies, xoffset, shift), wanted / np.where(varies, spread, wanted)
