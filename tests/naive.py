@@ -27,20 +27,30 @@ def member_outputs(member, u, y, measured_rows):
     wiring, parts = member.wiring, member.parts
     level = np.nan_to_num(y[0]) if measured_rows else np.zeros(wiring.n_outputs)
     rest = {"input": u[0], "output": level, "residual": 0 * level, "state": member.rest @ np.r_[u[0], level, 1]}
-    past = {source: [] for source in rest}
-    result = []
+    past = {source: [value.copy() for _ in range(wiring.longest_lag)] for source, value in rest.items()}
+    result, counts = [], np.zeros(wiring.n_outputs, dtype=int)
+    transition = member.disturbance.transition if member.disturbance else np.zeros((wiring.n_outputs, 0, 0))
+    disturbance = np.zeros(transition.shape[:2])
     for k in range(len(u)):
         past["input"].append(u[k])
-        taps = np.array([(past[s][k - lag] if k >= lag else rest[s])[channel] for s, channel, lag in wiring.taps])
+        taps = np.array([past[s][wiring.longest_lag + k - lag][channel] for s, channel, lag in wiring.taps])
         computed = network(member.layers, wiring.activations, taps)
         if wiring.hidden and wiring.bypass:
             computed = computed + parts.bypass @ taps
         outputs, states = np.split(computed.clip(*member.limits), [wiring.n_outputs])
-        residual = np.nan_to_num(y[k] - outputs) if k < measured_rows else 0 * outputs
-        past["output"].append(outputs + residual)
-        past["residual"].append(residual)
-        past["state"].append(states + parts.gain @ residual)
-        result.append(outputs)
+        disturbance = np.einsum("jab,jb->ja", transition, disturbance)
+        result.append(outputs + disturbance[:, :1].sum(axis=1))
+        residual = np.nan_to_num(y[k] - result[-1]) if k < measured_rows else 0 * outputs
+        replaced = residual * (member.schedule is None)
+        past["output"].append(outputs + replaced)
+        past["residual"].append(replaced)
+        past["state"].append(states + parts.gain @ replaced)
+        for j in np.flatnonzero(~np.isnan(y[k])) if member.schedule is not None and k < measured_rows else ():
+            nudge = member.schedule[counts[j], :, j] * (y[k, j] - past["output"][-1][j] - disturbance[j, :1].sum())
+            for (source, channel, lag), change in zip(wiring.state[: wiring.n_fed], nudge, strict=False):
+                past[source][-lag][channel] += change
+            disturbance += nudge[wiring.n_fed :].reshape(disturbance.shape)
+            counts[j] = min(counts[j] + 1, len(member.schedule) - 1)
     return np.array(result)
 
 

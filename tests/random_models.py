@@ -7,6 +7,7 @@ import numpy as np
 from freerun.data.channels import Channels
 from freerun.data.record import Record
 from freerun.engine.program import no_limits
+from freerun.models.disturbance import Disturbance
 from freerun.models.member import Member
 from freerun.models.model import Model
 from freerun.models.structures import NARX, StateSpace, wire
@@ -36,6 +37,8 @@ _KINDS = {
     "no_taps_linear": (0, 2, [NARX(0, 0, ())]),
     "limited": (1, 2, [StateSpace(2, (5,)), NARX(2, [0, 1], (4,))]),
     "ensemble": (2, 2, _MIXED),
+    "scheduled": (1, 1, [StateSpace(3, (4,))]),
+    "disturbed": (1, 2, [NARX(2, [0, 2], (4,)), StateSpace(2, (3,))]),
 }
 KINDS = tuple(_KINDS)
 
@@ -44,7 +47,24 @@ def random_model(kind, seed=0):
     """Only the kind "limited" reaches its limits, and so warns when it is simulated."""
     n_inputs, n_outputs, structures = _KINDS[kind]
     integrating, limit = (0,) * (kind == "integrating"), {"limited": 0.3, "ensemble": 50.0}.get(kind)
-    return model_of(structures, n_inputs, n_outputs, seed, integrating, limit)
+    model = model_of(structures, n_inputs, n_outputs, seed, integrating, limit)
+    if kind in ("scheduled", "disturbed"):
+        members = (_observed(member, np.random.default_rng(seed), kind == "disturbed") for member in model.members)
+        model = replace(model, members=tuple(members))
+    return model
+
+
+def _observed(member, random, disturbed):
+    """With a schedule of five gains and, if `disturbed`, a level and a fading part for each output."""
+    n_outputs, disturbance = member.n_outputs, None
+    if disturbed:
+        each = np.ones((n_outputs, 1, 1))
+        covariance = each * [[0.02, 0.01], [0.01, 0.01]]
+        disturbance = Disturbance(each * [[1, -0.3], [0, 0.7]], covariance, 10 * covariance, np.full(n_outputs, 0.01))
+    schedule = 0.05 * random.standard_normal((5, member.wiring.n_fed + 2 * n_outputs * disturbed, n_outputs))
+    if disturbed:
+        schedule[:, member.wiring.n_fed :: 2] += 0.4 * np.eye(n_outputs)
+    return replace(member, schedule=schedule, disturbance=disturbance)
 
 
 def model_of(structures, n_inputs=1, n_outputs=1, seed=0, integrating=(), limit=None):

@@ -9,7 +9,7 @@ import pytest
 from random_models import model_of
 
 import freerun as fr
-from freerun.engine.recurrence import run
+from freerun.engine.segments import Segments
 
 
 def test_a_later_process_runs_every_kernel_without_loading_the_compiler():
@@ -95,4 +95,4 @@ def test_a_segment_outside_the_signals_never_reaches_a_kernel(segment):
     model = model_of([fr.NARX(2, 2, (3,))])
     u, y = np.zeros((10, len(model.inputs))), np.zeros((6, len(model.outputs)))
     with pytest.raises(IndexError):
-        run(model.program, u, y, np.array([segment]), np.zeros((1, model.program.state_size)))
+        model.program.run(u, y, Segments(np.array([segment])), np.zeros((1, model.program.state_size)))

@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from random_models import KINDS, random_model, random_record
 
 import freerun as fr
-from freerun.engine.batch import run_many
-from freerun.engine.recurrence import run
+from freerun.engine.segments import Segments
 
 pytestmark = pytest.mark.filterwarnings("ignore::freerun.LimitWarning")
 
@@ -53,9 +52,9 @@ def test_many_runs_equal_single_runs(kind, runs):
     model = random_model(kind)
     program, record = model.program, random_record(model, 400)
     starts, states = 7 * np.arange(runs), np.random.default_rng(0).normal(size=(runs, program.state_size))
-    outputs, flags = run_many(program, record.u, starts, states, 150)
+    outputs, flags = program.run_many(record.u, starts, states, 150)
     for start, state, many, many_flags in zip(starts, states, outputs, flags, strict=True):
-        single = run(program, record.u, record.y, np.array([[start, start, start, start + 150]]), state[None])
+        single = program.run(record.u, record.y, Segments.free_run(start, start + 150), state[None])
         np.testing.assert_allclose(many, single.y[start : start + 150], rtol=0, atol=1e-12 * np.abs(many).max())
         np.testing.assert_array_equal(many_flags, single.flags[start : start + 150])
 
@@ -63,7 +62,7 @@ def test_many_runs_equal_single_runs(kind, runs):
 def test_threads_do_not_change_many_runs():
     model = random_model("narx")
     u, state = random_record(model, 3000).u, np.zeros((1, model.program.state_size))
-    one, three = (run_many(model.program, u, np.arange(99), state, 2000, threads=n)[0] for n in (1, 3))
+    one, three = (model.program.run_many(u, np.arange(99), state, 2000, threads=n)[0] for n in (1, 3))
     np.testing.assert_array_equal(one, three)
 
 
@@ -78,6 +77,6 @@ def test_kernels_are_never_handed_arrays_that_do_not_fit():
     program = random_model("narx").program
     u, state = np.zeros((10, 1)), np.zeros((1, program.state_size))
     with pytest.raises(IndexError):
-        run(program, u, u, np.array([[0, 0, 0, 11]]), state)
+        program.run(u, u, Segments.free_run(0, 11), state)
     with pytest.raises(IndexError):
-        run_many(program, u, np.array([5]), state, 6)
+        program.run_many(u, np.array([5]), state, 6)

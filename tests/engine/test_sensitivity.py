@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from random_models import KINDS, model_of, random_model
 
 from freerun import NARX, StateSpace
-from freerun.engine.program import Program
-from freerun.engine.recurrence import run
+from freerun.engine.program import Network, Program
+from freerun.engine.segments import Segments
 from freerun.engine.sensitivity import Columns, jacobian_blocks
 
 # A one-step stretch, a free run after a warm-up, and a free run from a given state.
-SEGMENTS = np.array([[0, 3, 20, 20], [15, 22, 25, 170], [170, 170, 170, 200]])
+SEGMENTS = Segments.of(first=[0, 15, 170], scored=[3, 22, 170], free=[20, 25, 170], end=[20, 170, 200])
 
 
 def jacobian_gap(member, seed, block_rows=37, spoil=0.0):
@@ -25,11 +25,11 @@ def jacobian_gap(member, seed, block_rows=37, spoil=0.0):
     def outputs(change):
         parameters, moved = member.parameters + change[: wiring.n_parameters], states.copy()
         moved[:, fitted] += change[wiring.n_parameters :]
-        result = run(Program.of([(wiring, parameters, member.limits)]), u, y, SEGMENTS, moved)
+        result = Program.of([Network(wiring, parameters, member.limits)]).run(u, y, SEGMENTS, moved)
         return (result.y[rows] * weights)[~np.isnan(y[rows])]
 
     columns = Columns(wiring.n_parameters, fitted, np.empty((0, 0)), weights)
-    program = Program.of([(wiring, member.parameters + spoil, member.limits)])
+    program = Program.of([Network(wiring, member.parameters + spoil, member.limits)])
     exact = np.vstack([b.copy() for b in jacobian_blocks(program, u, y, SEGMENTS, states, columns, block_rows)])
     numeric = np.column_stack([(outputs(h) - outputs(-h)) / 2e-7 for h in 1e-7 * np.eye(exact.shape[1])])
     return np.abs(exact - numeric).max() / np.abs(numeric).max()

@@ -31,7 +31,15 @@ def test_a_file_of_version_1_opens_whole(tmp_path):
     )
     assert model.baseline is not None and model.summary.trials and model.training.held_out
     fr.save(model, tmp_path / "again.json")
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(VERSION_1.read_text())
+    old, new = (json.loads(path.read_text()) for path in (VERSION_1, tmp_path / "again.json"))
+    assert new.pop("version") > old.pop("version") and holds(new, old)
+
+
+def holds(new, old):
+    """Whether everything in `old` stands in `new`, which may have more fields."""
+    if isinstance(old, dict):
+        return all(holds(new[key], value) for key, value in old.items())
+    return len(new) == len(old) and all(map(holds, new, old)) if isinstance(old, list) else new == old
 
 
 def test_a_newer_format_is_named(tmp_path):

@@ -4,17 +4,10 @@ A single run waits on its own last output. Independent runs do not, so this kern
 busy, and threads share the runs. It has the same window and weights as `network.step`, eight runs wide.
 """
 
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
-
 import numba
-import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 from freerun.engine.network import (
-    DIVERGED,
-    LIMITED,
-    RUNAWAY,
     SLACK,
     Net,
     Pointer,
@@ -25,13 +18,9 @@ from freerun.engine.network import (
     unpack,
     whole_vectors,
 )
-from freerun.engine.program import Program
-from freerun.engine.recurrence import Flags
+from freerun.engine.runnable import DIVERGED, LIMITED, RUNAWAY, Flags
 from freerun.engine.simd import LANES, address, ahead, clip, differ, load, splat, store
-from freerun.engine.wiring import Indices
 from freerun.jit import inlined, kernel, reads, writes
-
-_WORK_PER_THREAD = 3_000_000  # multiplications that repay starting a thread
 
 
 @inlined
@@ -80,6 +69,20 @@ def _step(net: Net, window: Pointer, work: Pointer) -> bool:
 
 
 @inlined
+def _advance_disturbance(net: Net, states: Pointer, room: Pointer) -> None:
+    order = net.disturbance_order
+    for output in range(net.n_outputs if order else 0):
+        own, matrix = ahead(states, output * order * LANES), ahead(net.disturbance, output * order * order)
+        for row in range(order):
+            value = splat(0.0)
+            for column in range(order):
+                value = value + splat(matrix[row * order + column]) * load(own, column * LANES)
+            store(room, row * LANES, value)
+        for row in range(order):
+            store(own, row * LANES, load(room, row * LANES))
+
+
+@inlined
 def _flag(net: Net, lane: Pointer) -> int:
     flag = 0
     for signal in range(net.n_outputs + net.n_states):
@@ -93,7 +96,7 @@ def _flag(net: Net, lane: Pointer) -> int:
     reads("int64"), reads("float64"), reads("float64", 2), reads("float64", 2), reads("int64"),
     reads("float64", 2), numba.int64, writes("float64", 3), writes("uint8", 2), writes("float64"),
 )  # fmt: skip
-def _run_many(
+def run_lanes(
     plans: Indices, values: Array, scaling: Array, u: Array, starts: Indices,
     states: Array, skipped: int, out: Array, flags: Flags, scratch: Array,
 ) -> None:  # fmt: skip
@@ -105,6 +108,9 @@ def _run_many(
         net = unpack(plan, numbers)
         heads = input_heads(net)
         work = ahead(tape, whole_vectors(2 * net.window_size + SLACK) * LANES)
+        order = net.disturbance_order
+        disturbances = ahead(tape, scratch.shape[0] - net.n_outputs * order * LANES)  # beyond every layer
+        room = ahead(disturbances, -order * LANES)
         for first_run in range(0, n_runs, LANES):
             lanes, rows = min(LANES, n_runs - first_run), ahead(address(starts), first_run)
             base = SLACK + net.window_size
@@ -113,6 +119,8 @@ def _run_many(
                 state = ahead(address(states), owner * states.shape[1] + state_start)
                 for at in range(net.state_size):
                     tape[(base + net.state_slots[at]) * LANES + lane] = state[at]
+                for at in range(net.n_outputs * order):
+                    disturbances[at * LANES + lane] = state[net.state_size + at]
             for k in range(skipped + kept):
                 window = ahead(tape, base * LANES)
                 for i in range(n_inputs):
@@ -124,47 +132,15 @@ def _run_many(
                 if _step(net, window, work):
                     for lane in range(lanes):
                         address(flags)[cell + lane * kept] |= _flag(net, ahead(window, lane))
+                _advance_disturbance(net, disturbances, room)
                 for j in range(n_outputs if k >= skipped else 0):
                     slot, share = ahead(window, net.heads[j] * LANES), scale[n_inputs + j] / n_members
+                    if order:
+                        store(room, 0, load(slot, 0) + load(disturbances, j * order * LANES))
+                        slot = room
                     for lane in range(lanes):
                         result = ahead(address(out), (cell + lane * kept) * n_outputs + j)
                         result[0] = (result[0] if member else offset[n_inputs + j]) + slot[lane] * share
                 base = advance(tape, base, net.window_size, LANES)
-        state_start += net.state_size
+        state_start += net.state_size + net.tail_size
         plan, numbers = following(net)
-
-
-def run_many(
-    program: Program, u: Array, starts: Indices, states: Array, steps: int, skipped: int = 0, threads: int = 1
-) -> tuple[Array, Flags]:
-    """Run `steps` rows of `u` from each of `starts`, and keep all but the first `skipped` outputs.
-
-    `states` has one row for each run, or one for all.
-    """
-    wiring = program.wirings[0]
-    if (
-        u.shape[1] != wiring.n_inputs
-        or states.shape not in ((1, program.state_size), (len(starts), program.state_size))
-        or (len(starts) and not 0 <= starts.min() <= starts.max() <= len(u) - steps)
-    ):
-        raise IndexError("the inputs, starts and states do not fit the program")
-    out = np.empty((len(starts), steps - skipped, wiring.n_outputs))
-    flags = np.zeros(out.shape[:2], dtype=np.uint8)
-
-    def share(bounds: tuple[int, int]) -> None:
-        runs = slice(*bounds)
-        own = states if len(states) == 1 else states[runs]
-        packed = program.plans, program.values, program.scaling
-        _run_many(*packed, u, starts[runs], own, skipped, out[runs], flags[runs], program.scratch(LANES))
-
-    groups = -(-len(starts) // LANES)
-    threads = min(threads, groups, len(starts) * steps * len(program.values) // _WORK_PER_THREAD)
-    if threads > 1:
-        mine, *others = pairwise(LANES * (groups * part // threads) for part in range(threads + 1))
-        with ThreadPoolExecutor(len(others)) as pool:
-            finished = pool.map(share, others)
-            share(mine)
-            list(finished)
-    elif out.size:
-        share((0, len(starts)))
-    return out, flags

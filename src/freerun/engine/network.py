@@ -8,13 +8,12 @@ that runs past its row picks up finite numbers in lanes that are then dropped.
 
 from typing import Any, NamedTuple
 
+from freerun.engine.runnable import DIVERGED, LIMITED, RUNAWAY
 from freerun.engine.simd import LANES, ahead, first, load, splat, store, tanh, total
 from freerun.jit import inlined
 
 Pointer = Any
 
-RUNAWAY = 1e15  # in scaled units: an unlimited signal that gets here has diverged
-LIMITED, DIVERGED = 1, 2
 SLACK = 64  # samples between moves of the window back to the top of its tape
 
 
@@ -36,26 +35,36 @@ class Net(NamedTuple):
     lower: Pointer
     upper: Pointer
     weights: Pointer
+    n_fed: int
+    disturbance_order: int
+    n_gains: int
+    tail_size: int  # of the state after the delay lines, which `observer` looks after
+    disturbance: Pointer
+    gains: Pointer
 
 
 @inlined
 def unpack(plan: Pointer, values: Pointer) -> Net:
+    observer, plan = plan, ahead(plan, 4)
     computed = plan[1] + plan[2]
     widths = ahead(plan, 9)
     tap_slots = ahead(widths, 2 * plan[4])
     heads = ahead(tap_slots, plan[3])
+    disturbance = ahead(values, 2 * computed + plan[8] + plan[1] * plan[2])
     return Net(
         plan[0], plan[1], plan[2], plan[3], plan[4], plan[5], plan[6], plan[7], plan[8],
         widths, ahead(widths, plan[4]), tap_slots, heads, ahead(heads, computed + plan[1] + plan[0]),
         values, ahead(values, computed), ahead(values, 2 * computed),
+        observer[0], observer[1], observer[2], observer[3],
+        disturbance, ahead(disturbance, plan[1] * observer[1] * observer[1]),
     )  # fmt: skip
 
 
 @inlined
 def following(net: Net) -> tuple[Pointer, Pointer]:
     """The plan and values of an ensemble's next member."""
-    parameters = net.n_weights + net.n_states * net.n_outputs
-    return ahead(net.state_slots, net.state_size), ahead(net.weights, parameters)
+    corrected = net.n_fed + net.n_outputs * net.disturbance_order
+    return ahead(net.state_slots, net.state_size), ahead(net.gains, net.n_gains * corrected * net.n_outputs)
 
 
 @inlined

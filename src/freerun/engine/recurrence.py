@@ -1,18 +1,8 @@
-"""The recurrence behind simulation, prediction, stepping and every training objective.
-
-Work is given as *segments*, rows of (first, scored, free, end). From its own state, a segment steps through
-rows first to end, takes in the measurements of rows before `free`, and reports rows from `scored` on.
-"""
-
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+"""The recurrence of wired networks, behind simulation, prediction, stepping and every training objective."""
 
 import numba
-import numpy as np
-from numpy.typing import NDArray
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 from freerun.engine.network import (
     SLACK,
     Net,
@@ -25,25 +15,18 @@ from freerun.engine.network import (
     unpack,
     whole_vectors,
 )
-from freerun.engine.program import Program
+from freerun.engine.observer import advance_disturbance, correct_on_schedule, disturbed, round_counts
+from freerun.engine.runnable import Flags
 from freerun.engine.simd import LANES, address, ahead, splat, store
-from freerun.engine.wiring import Indices
 from freerun.jit import inlined, kernel, reads, writes
-
-Flags = NDArray[np.uint8]
-
-
-class Run(NamedTuple):
-    y: Array  # undefined where no segment reports, so that a short run through long signals stays cheap
-    flags: Flags  # LIMITED and DIVERGED, by row
-    states: Array  # where each segment ended
-    trace: Array  # if asked for, the state before each row that is stepped through, segment after segment
 
 
 @inlined
-def _copy_state(net: Net, window: Pointer, state: Pointer) -> None:
+def _copy_state(net: Net, window: Pointer, tail: Pointer, state: Pointer) -> None:
     for at in range(net.state_size):
         state[at] = window[net.state_slots[at]]
+    for at in range(net.tail_size):
+        state[net.state_size + at] = tail[at]
 
 
 @kernel(
@@ -51,7 +34,7 @@ def _copy_state(net: Net, window: Pointer, state: Pointer) -> None:
     reads("int64", 2), writes("float64", 2), writes("float64", 2), writes("uint8"), writes("float64", 2),
     writes("float64"),
 )  # fmt: skip
-def _run(
+def run_segments(
     plans: Indices, values: Array, scaling: Array, u: Array, y: Array, segments: Indices,
     states: Array, out: Array, flags: Flags, trace: Array, scratch: Array,
 ) -> int:  # fmt: skip
@@ -65,6 +48,7 @@ def _run(
         heads = input_heads(net)
         work = ahead(tape, whole_vectors(2 * net.window_size + SLACK))
         store(work, net.n_taps & -LANES, splat(0.0))
+        room = ahead(tape, scratch.shape[0] - net.disturbance_order)  # beyond every layer
         traced = ahead(address(trace), state_start)
         for segment in range(segments.shape[0]):
             bounds = ahead(address(segments), 4 * segment)
@@ -73,73 +57,43 @@ def _run(
             base = SLACK + net.window_size
             for at in range(net.state_size):
                 tape[base + net.state_slots[at]] = state[at]
+            tail = ahead(state, net.state_size)
+            round_counts(net, tail)
             for row in range(bounds[0], bounds[3]):
                 window = ahead(tape, base)
                 if trace.shape[0]:
-                    _copy_state(net, window, traced)
+                    _copy_state(net, window, tail, traced)
                     traced = ahead(traced, state_size)
                 for i in range(n_inputs):
                     window[heads[i]] = (inputs[row * n_inputs + i] - offset[i]) / scale[i]
                 flag = step(net, window, work)
+                advance_disturbance(net, tail, room)
                 if row >= scored:
                     row_flags[row] = flag | (row_flags[row] if member else 0)
                     seen |= flag
-                for j in range(n_outputs):
+                for j in range(n_outputs if row >= scored else 0):
                     at, channel = row * n_outputs + j, n_inputs + j
-                    if row >= scored:
-                        value = window[net.heads[j]] + (result[at] if member else 0.0)
-                        if member == n_members - 1:
-                            value = offset[channel] + value * scale[channel] / n_members
-                        result[at] = value
-                    if row < free and measured[at] == measured[at]:
-                        correct(net, window, j, (measured[at] - offset[channel]) / scale[channel])
+                    value = disturbed(net, window, tail, j) + (result[at] if member else 0.0)
+                    if member == n_members - 1:
+                        value = offset[channel] + value * scale[channel] / n_members
+                    result[at] = value
+                for j in range(n_outputs if row < free else 0):
+                    value = (measured[row * n_outputs + j] - offset[n_inputs + j]) / scale[n_inputs + j]
+                    if value == value and net.n_gains:
+                        correct_on_schedule(net, window, tail, j, value)
+                    elif value == value:
+                        correct(net, window, j, value)
                 base = advance(tape, base, net.window_size, 1)
-            _copy_state(net, ahead(tape, base), state)
-        state_start += net.state_size
+            _copy_state(net, ahead(tape, base), tail, state)
+        state_start += net.state_size + net.tail_size
         plan, numbers = following(net)
     return seen
 
 
 @kernel(reads("int64", 2), numba.int64, numba.int64)
-def _within(segments: Indices, n_rows: int, n_measured: int) -> bool:
+def within(segments: Indices, n_rows: int, n_measured: int) -> bool:
     for at in range(segments.shape[0]):
         first, free, end = segments[at, 0], segments[at, 2], segments[at, 3]
         if first < 0 or end > n_rows or min(free, end) > n_measured:
             return False
     return True
-
-
-def check_shapes(program: Program, u: Array, y: Array, segments: Indices, states: Array) -> None:
-    """Kernels index without checks, so a slip in a caller must stop here."""
-    wiring = program.wirings[0]
-    if (
-        (u.shape[1], y.shape[1]) != (wiring.n_inputs, wiring.n_outputs)
-        or states.shape != (len(segments), program.state_size)
-        or segments.shape[1] != 4
-        or not _within(segments, len(u), len(y))
-    ):
-        raise IndexError("the signals, segments and states do not fit the program")
-
-
-def run(program: Program, u: Array, y: Array, segments: Indices, states: Array, trace: bool = False) -> Run:
-    segments = np.ascontiguousarray(segments)
-    check_shapes(program, u, y, segments, states)
-    result = Run(
-        np.empty((len(u), y.shape[1])),
-        np.zeros(len(u), dtype=np.uint8),
-        np.array(states, order="C"),
-        np.empty(((segments[:, 3] - segments[:, 0]).clip(0).sum() if trace else 0, program.state_size)),
-    )
-    packed = program.plans, program.values, program.scaling
-    _run(*packed, u, y, segments, result.states, result.y, result.flags, result.trace, program.scratch())
-    return result
-
-
-def single_step(program: Program, u: Array, y: Array, state: Array, out: Array) -> Callable[[], int]:
-    """A call that steps and corrects `state` in place, on these one-row buffers, and returns the flags."""
-    segments = np.array([[0, 0, 1, 1]], dtype=np.int64)
-    check_shapes(program, u, y, segments, state)
-    unused = np.zeros(1, dtype=np.uint8), np.zeros((0, 0))
-    packed = program.plans, program.values, program.scaling
-    entry = _run.get_overload(_run.signatures[0])  # the types are fixed, so skip Numba's dispatch
-    return partial(entry, *packed, u, y, segments, state, out, *unused, program.scratch())

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 from freerun.engine.network import (
     SLACK,
     Net,
@@ -32,9 +32,8 @@ from freerun.engine.network import (
     whole_vectors,
 )
 from freerun.engine.program import Program
-from freerun.engine.recurrence import check_shapes
+from freerun.engine.segments import Segments
 from freerun.engine.simd import LANES, address, ahead, aligned_zeros, first, load, padded, splat, store, total
-from freerun.engine.wiring import Indices
 from freerun.jit import inlined, kernel, reads, writes
 
 _STRIP = 4 * LANES  # columns that the recursion keeps in registers
@@ -230,7 +229,7 @@ def _fill(
 
 
 def jacobian_blocks(
-    program: Program, u: Array, y: Array, segments: Indices, states: Array, columns: Columns, block_rows: int,
+    program: Program, u: Array, y: Array, segments: Segments, states: Array, columns: Columns, block_rows: int,
     storage: Array | None = None,
 ) -> Iterator[Array]:  # fmt: skip
     """The Jacobian of a single network's outputs, on scaled signals: a row for each scored measurement.
@@ -238,8 +237,8 @@ def jacobian_blocks(
     Blocks follow one another in the flat `storage`, which needs a block's room to spare. Without it, each
     block overwrites the last.
     """
-    (wiring,), segments = program.wirings, np.ascontiguousarray(segments)
-    check_shapes(program, u, y, segments, states)
+    wiring = program.wiring
+    program.check_shapes(u, y, segments, states)
     fed = np.array(wiring.columns("output", "state", "residual"), dtype=np.int64)
     width = columns.n_parameters + len(columns.start_positions)
     n_slots = sum(depth + 1 for (source, _), depth in wiring.lines.items() if source != "input")
@@ -256,7 +255,7 @@ def jacobian_blocks(
             raise IndexError("the Jacobian's storage or the measurements are too short")
         block = free[:size].reshape(-1, width)
         filled = _fill(
-            program.plans, program.values, u, y, segments, states, *wanted, fed, cursor, buffers, history, block
+            program.plans, program.values, u, y, segments.bounds, states, *wanted, fed, cursor, buffers, history, block
         )
         if filled:
             yield block[:filled]

@@ -8,13 +8,11 @@ from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 
 Source = Literal["output", "state", "residual", "input"]
 Activation = Literal["tanh", "logistic"]
-Indices = NDArray[np.int64]
 Layer = tuple[Array, Array]
 
 
@@ -75,6 +73,11 @@ class Wiring:
         """The rows of history that the taps need; hidden states need none."""
         return max((tap.lag for tap in self.taps if tap.source != "state"), default=0)
 
+    @cached_property
+    def n_fed(self) -> int:
+        """The past outputs and hidden states, which lead the state vector."""
+        return sum(tap.source in ("output", "state") for tap in self.state)
+
     def columns(self, *sources: Source) -> list[int]:
         """Where the taps on these sources stand in the regressor."""
         return [column for column, tap in enumerate(self.taps) if tap.source in sources]
@@ -116,8 +119,8 @@ class Wiring:
         return len(self.state) + len(self.lines)
 
     @cached_property
-    def plan(self) -> Indices:
-        """The wiring as the kernels read it; `network.unpack` is the other half."""
+    def plan(self) -> list[int]:
+        """The wiring as the kernels read it."""
         heads = dict(zip(self.lines, np.cumsum([0, *(d + 1 for d in self.lines.values())]), strict=False))
 
         def slots(taps: Sequence[Tap]) -> list[int]:
@@ -127,7 +130,7 @@ class Wiring:
         sizes += [self.window_size, len(self.state), self.n_weights]
         logistic = [name == "logistic" for name in self.activations]
         lists = [*self.hidden, *logistic, *slots(self.taps), *heads.values(), *slots(self.state)]
-        return np.array(sizes + lists, dtype=np.int64)
+        return [int(number) for number in sizes + lists]
 
     def parts(self, parameters: Array) -> Parts:
         hidden, start, fan_in = [], 0, len(self.taps)

@@ -11,7 +11,7 @@ import numpy as np
 
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
-from freerun.models.lowering import Pick, Term
+from freerun.models.operations import Pick, Term
 
 _LANES = 4  # layers are padded to whole groups of units, which compilers turn into vector code
 
@@ -146,3 +146,13 @@ class CFunction:
         limits = f"{self._table('lower', lower)}, {self._table('upper', upper)}"
         self._statements.append(f"const int status = clip({values.name}, {limits}, {values.size});")
         return values
+
+    def count(self, name: str, counts: Local, measured: Local | None, most: int) -> Local:
+        value = f"({counts.name}[i] + !isnan({measured.name}[i]))" if measured else f"{counts.name}[i]"
+        return self._each(
+            name, counts.size, f"{value} >= {most} ? {most} : {value} > 0 ? (real)(int)({value} + (real)0.5) : 0"
+        )
+
+    def scheduled(self, name: str, gains: Array, count: Local, value: Local) -> Local:
+        rows = self._table(f"{name}_gains", gains)
+        return self._each(name, gains.shape[1], f"{rows}[(int){count.name}[0]][i] * {value.name}[0]")

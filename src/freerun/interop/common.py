@@ -40,7 +40,7 @@ def distinct(names: Iterable[str]) -> list[str]:
 def check_single(model: Model) -> None:
     """Refuse a model whose numbers single precision cannot hold."""
     single, scale = np.finfo(np.float32), np.abs(model.scaling[1])
-    parts = [model.scaling, *(part for m in model.members for part in (m.parameters, m.rest, m.limits))]
+    parts = [model.scaling, *(part for m in model.members for part in (m.parameters, m.limits))]
     largest = max(np.abs(part[np.isfinite(part)]).max(initial=0) for part in parts)
     if largest > float(single.max) or scale.min() < float(single.tiny):
         raise OptionError("this model's weights or scaling are out of single precision's range; use double")

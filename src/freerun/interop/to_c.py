@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from freerun.engine.network import RUNAWAY
+from freerun.engine.runnable import RUNAWAY
 from freerun.interop.c_printer import CFunction, literal, table
 from freerun.interop.common import check_single, identifier
-from freerun.models import lowering
-from freerun.models.member import Member
+from freerun.models import ensemble
+from freerun.models.dynamics import Dynamics
 from freerun.models.model import Model
-from freerun.models.structures import describe
 
 
 def _comment(text: str) -> str:
@@ -36,11 +35,11 @@ def c_files(model: Model, stem: str, single: bool = False) -> tuple[str, str]:
     if single:
         check_single(model)
     name = identifier(stem)
-    members = [_member(number, *share, single) for number, share in enumerate(lowering.shares(model), 1)]
+    members = [_member(number, *share, single) for number, share in enumerate(ensemble.shares(model), 1)]
     scaling = [
         table(f"{role}_{kind}", values, single)
         for role in ("input", "output")
-        for kind, values in zip(("offset", "scale"), lowering.scaling(model, role), strict=True)
+        for kind, values in zip(("offset", "scale"), ensemble.scaling(model, role), strict=True)
         if len(values)
     ]
     code = "".join(member["step"].body + member["correct"].body + member["rest"].body for member in members)
@@ -61,18 +60,18 @@ def c_files(model: Model, stem: str, single: bool = False) -> tuple[str, str]:
     return render("model.c", opening=opening, scaling=scaling, code=code, runaway=RUNAWAY, **values), header
 
 
-def _member(number: int, member: Member, share: range, single: bool) -> dict[str, Any]:
-    state, u, y = len(share), member.wiring.n_inputs, member.wiring.n_outputs
+def _member(number: int, member: Dynamics, share: range, single: bool) -> dict[str, Any]:
+    state, u, y = len(share), member.n_inputs, member.n_outputs
     step = CFunction(f"m{number}", single, state=state, u=u, y=y)
     correct = CFunction(f"m{number}", single, state=state, y=y)
     rest = CFunction(f"m{number}", single, state=state, u=u, y=y)
-    lowering.member_step(step, member, *step.arguments[:2])
-    lowering.member_correct(correct, member, *correct.arguments)
-    lowering.member_rest(rest, member, *rest.arguments[1:])
+    member.lower_step(step, *step.arguments[:2])
+    member.lower_correct(correct, *correct.arguments)
+    member.lower_rest(rest, *rest.arguments[1:])
     return {
         "number": number,
         "start": share.start,
-        "description": describe(member.wiring),
+        "description": member.describe(),
         "tables": step.tables + correct.tables + rest.tables,
         "step": step,
         "correct": correct,

@@ -8,8 +8,9 @@ import numpy as np
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
 from freerun.interop.common import require
-from freerun.models.lowering import Pick, Term, Vector, routine
+from freerun.models.lowering import routine
 from freerun.models.model import Model, check_model
+from freerun.models.operations import Pick, Term, Vector
 
 
 def to_casadi(model: Model, function: str = "step") -> Any:
@@ -59,3 +60,10 @@ class _Symbols:
         # Unlike fmin and fmax, this does not pass NaN off as a limit.
         choose, lower, upper = self._casadi.if_else, self._casadi.DM(lower), self._casadi.DM(upper)
         return choose(values < lower, lower, choose(values > upper, upper, values))
+
+    def count(self, name: str, counts: Vector, measured: Vector | None, most: int) -> Vector:
+        present = 0 if measured is None else measured < np.finfo(float).max
+        return self._casadi.fmax(self._casadi.fmin(self._casadi.floor(counts + 0.5) + present, most), 0)
+
+    def scheduled(self, name: str, gains: Array, count: Vector, value: Vector) -> Vector:
+        return self._casadi.DM(gains.T) @ (self._casadi.DM(np.arange(len(gains))) == count) * value

@@ -78,7 +78,7 @@ def _variables(model: Model) -> Element:
 
 def _dependencies(model: Model) -> Element:
     """Naming only the inputs with direct feedthrough spares the importing tool false algebraic loops."""
-    direct = sorted({tap.channel + 1 for member in model.members for tap in member.wiring.taps if not tap.lag})
+    direct = sorted({channel + 1 for member in model.members for channel in member.direct_inputs})
     indices = [str(len(model.inputs) + 1 + output) for output in range(len(model.outputs))]
     structure = Element("ModelStructure")
     SubElement(structure, "Outputs").extend(

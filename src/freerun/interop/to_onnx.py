@@ -9,8 +9,9 @@ import numpy as np
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
 from freerun.interop.common import check_single, identifier, require
-from freerun.models.lowering import Pick, Term, routine
+from freerun.models.lowering import routine
 from freerun.models.model import Model
+from freerun.models.operations import Pick, Term
 
 _OPSET, _IR_VERSION = 13, 7  # old enough for MATLAB and for embedded converters
 
@@ -79,6 +80,20 @@ class _Graph:
             if np.isfinite(limit).any():
                 values = self._node(kind, "limited", values.size, values.name, self._constant(limit))
         return values
+
+    def count(self, name: str, counts: _Tensor, measured: _Tensor | None, most: int) -> _Tensor:
+        whole = self._node("Round", name, counts.size, counts.name)
+        if measured:
+            present = self._node("Equal", name, counts.size, measured.name, measured.name)
+            more = self._node("Add", name, counts.size, whole.name, self._constant(1.0))
+            whole = self._node("Where", name, counts.size, present.name, more.name, whole.name)
+        return self.clip(whole, np.zeros(1), np.full(1, most))
+
+    def scheduled(self, name: str, gains: Array, count: _Tensor, value: _Tensor) -> _Tensor:
+        size = gains.shape[1]
+        whole = self._node("Cast", name, 1, count.name, to=self._onnx.TensorProto.INT64)
+        gain = self._node("GatherND", name, size, self._constant(gains), whole.name)
+        return self._node("Mul", name, size, gain.name, value.name)
 
 
 def onnx_graph(model: Model, stem: str, single: bool, function: str) -> bytes:

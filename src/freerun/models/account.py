@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.errors import OptionError
 
 Numbers = tuple[float, ...]

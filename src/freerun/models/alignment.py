@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from freerun.arrays import Array, Indices
 from freerun.capacity import whole_number
 from freerun.data.channels import Channels, quoted
-from freerun.data.record import Array, Record, as_numbers, same_rate
-from freerun.engine.wiring import Indices
+from freerun.data.record import Record, as_numbers, same_rate
 from freerun.errors import DataError, OptionError
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
+from freerun.models.ensemble import Ensemble
 
 
 def _ordered(values: Array, wanted: Channels, offered: Channels, role: str) -> Array:
@@ -22,7 +20,7 @@ def _ordered(values: Array, wanted: Channels, offered: Channels, role: str) -> A
     return values if positions == list(range(len(offered))) else values.take(positions, axis=1)
 
 
-def signals(model: Model, record: Record) -> tuple[Array, Array]:
+def signals(model: Ensemble, record: Record) -> tuple[Array, Array]:
     """The record's inputs and outputs in the model's order. Outputs that it lacks altogether are NaN."""
     if not same_rate(model.dt, record.dt):
         raise DataError(
@@ -35,7 +33,7 @@ def signals(model: Model, record: Record) -> tuple[Array, Array]:
     return u, _ordered(record.y, model.outputs, record.outputs, "output")
 
 
-def scored_spans(model: Model, record: Record, warmup: int | None, more: int = 0) -> Indices:
+def scored_spans(model: Ensemble, record: Record, warmup: int | None, more: int = 0) -> Indices:
     """(first row, first row after the warm-up, end) of each experiment that outlasts its warm-up."""
     skipped = more + (model.warmup if warmup is None else whole_number("warmup", warmup))
     spans = [(first, first + skipped, stop) for first, stop in record.spans if first + skipped < stop]
@@ -45,7 +43,7 @@ def scored_spans(model: Model, record: Record, warmup: int | None, more: int = 0
     return np.array(spans, dtype=np.int64)
 
 
-def one_sample(model: Model, values: Any, role: Literal["input", "output"]) -> Array:
+def one_sample(model: Ensemble, values: Any, role: Literal["input", "output"]) -> Array:
     """One value for each input or output, in the model's order. A dict or a Series is matched by name."""
     channels = model.inputs if role == "input" else model.outputs
     if isinstance(values, dict | pd.Series) and all(isinstance(key, str) for key in values.keys()):  # noqa: SIM118
@@ -59,7 +57,7 @@ def one_sample(model: Model, values: Any, role: Literal["input", "output"]) -> A
     return numbers
 
 
-def future_inputs(model: Model, history: Record, future_u: Any, steps: int | None) -> tuple[Array, pd.Index]:
+def future_inputs(model: Ensemble, history: Record, future_u: Any, steps: int | None) -> tuple[Array, pd.Index]:
     """The inputs and the index of a forecast's rows."""
     if future_u is None:
         if len(model.inputs):

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.engine.wiring import Activation
-from freerun.models.lowering import Pick, Term
+from freerun.models.operations import Pick, Term
 
 
 def jet(values: Array, slopes: Array) -> Array:
@@ -50,3 +50,10 @@ class Jets:
     def clip(self, values: Array, lower: Array, upper: Array) -> Array:
         clipped = values[:, 0].clip(lower, upper) if self.limits else values[:, 0]
         return jet(clipped, values[:, 1:] * (clipped == values[:, 0])[:, None])
+
+    def count(self, name: str, counts: Array, measured: Array | None, most: int) -> Array:
+        present = 0 if measured is None else ~np.isnan(measured[:, 0])
+        return _constant((np.floor(counts[:, 0] + 0.5) + present).clip(0, most), counts)
+
+    def scheduled(self, name: str, gains: Array, count: Array, value: Array) -> Array:
+        return np.outer(gains[int(count[0, 0])], value)

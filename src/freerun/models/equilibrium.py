@@ -8,23 +8,16 @@ and its one equation is that their mean does not drift.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
-from numpy.typing import NDArray
 from scipy.optimize import least_squares
 
-from freerun.data.record import Array
-from freerun.engine.network import RUNAWAY
-from freerun.engine.recurrence import run
-from freerun.engine.wiring import Indices, Tap
+from freerun.arrays import Array, Indices, Mask
+from freerun.engine.runnable import RUNAWAY
+from freerun.engine.segments import Segments
+from freerun.engine.wiring import Tap
 from freerun.models.derivatives import Jets, jet
-from freerun.models.lowering import computed_lines, member_step, scaling, shares
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
-
-Mask = NDArray[np.bool_]
+from freerun.models.ensemble import Ensemble, scaling, shares
+from freerun.models.member import wired
 
 _SETTLING_STEPS = 3000
 _MAX_EVALUATIONS = 100
@@ -33,7 +26,7 @@ _MAX_EVALUATIONS = 100
 class Balance:
     """Levels are laid out as the inputs, the integrating outputs, and then each member's own signals."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Ensemble) -> None:
         self.model, n_inputs = model, len(model.inputs)
         self.integrating = sorted({output for member in model.members for output in member.integrating})
         self.inputs = slice(0, n_inputs)
@@ -42,14 +35,15 @@ class Balance:
         self._signals: list[Indices] = []  # by member: the level of each computed signal
         self._newest: list[Indices] = []  # by member: where its state holds each computed signal
         held = []
-        for member in model.members:
-            lines, state = computed_lines(member), member.wiring.state
+        for member in (wired(each, "this search for steady states") for each in model.members):
+            lines, state = member.computed_lines, member.wiring.state
             signals = [self._place(signal, signal in member.integrating) for signal in range(len(lines))]
             level = dict(zip(lines, signals, strict=True)) | {("input", i): i for i in range(n_inputs)}
             held += [level.get((source, channel), -1) for source, channel, _ in state]
+            held += [-1] * member.network.tail_size
             self._signals.append(np.array(signals))
             self._newest.append(np.array([state.index(Tap(*line, 1)) for line in lines]))
-        self._spread = np.equal.outer(held, np.arange(self.size)).astype(float)  # residuals hold zero
+        self._spread = np.equal.outer(held, np.arange(self.size)).astype(float)  # residuals and disturbances hold zero
 
     def _place(self, signal: int, integrating: bool) -> int:
         if integrating:
@@ -79,8 +73,8 @@ class Balance:
         """Where a long free run from `levels` ends. Integrators and runaway members stay as they were."""
         offset, scale = scaling(self.model, "input")
         u = np.tile(offset + scale * levels[self.inputs], (_SETTLING_STEPS, 1))
-        unread, segments = np.empty((0, len(self.model.outputs))), np.array([[0, len(u), 0, len(u)]])
-        ended = self.levels(run(self.model.program, u, unread, segments, self.state(levels)[None]).states[0])
+        unread, segments = np.empty((0, len(self.model.outputs))), Segments.free_run(0, len(u))
+        ended = self.levels(self.model.program.run(u, unread, segments, self.state(levels)[None]).states[0])
         ended[: self.shared.stop] = levels[: self.shared.stop]
         return np.where(self.beyond_limits(ended * (1 + 1e-9)), levels, ended)  # a mean rounds off a limit
 
@@ -89,7 +83,7 @@ class Balance:
         current = jet(levels, np.eye(self.size))
         state, moved = self.state(current), np.zeros_like(current)
         for (member, share), own, newest in zip(shares(self.model), self._signals, self._newest, strict=True):
-            after, _ = member_step(Jets(limits=False), member, state[share], current[self.inputs])
+            after, _ = member.lower_step(Jets(limits=False), state[share], current[self.inputs])
             moved[own] += after[newest] - current[own]
         moved[self.shared] /= len(self.model.members)
         return moved

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -12,19 +12,18 @@ from msgspec import Meta, Struct
 
 from freerun import capacity
 from freerun.data.channels import Channels
-from freerun.engine.wiring import Activation, Source, Tap, Wiring
 from freerun.errors import FileError, ModelFileError
 from freerun.files import PathLike, replacing
 from freerun.models.account import Summary, Training
-from freerun.models.member import Member, frozen, pack_layers
+from freerun.models.checks import frozen
+from freerun.models.member import wired
 from freerun.models.model import Model, check_model
-from freerun.models.structures import check_size
+from freerun.models.stored_network import StoredNetwork
 
 FORMAT = "freerun-model"
-VERSION = 1
+VERSION = 2
 
-Matrix = list[list[float]]
-Count = Annotated[int, Meta(ge=0)]
+_Members = Annotated[list[StoredNetwork], Meta(min_length=1, max_length=capacity.MAX_MEMBERS)]
 
 
 class _Channels(Struct, forbid_unknown_fields=True):
@@ -32,24 +31,6 @@ class _Channels(Struct, forbid_unknown_fields=True):
     named: bool
     offset: list[float]
     scale: list[float]
-
-
-class _Layer(Struct, forbid_unknown_fields=True):
-    activation: Activation | Literal["identity"]
-    weights: Matrix
-    bias: Annotated[list[float], Meta(min_length=1)]
-
-
-class _Member(Struct, forbid_unknown_fields=True):
-    n_states: Annotated[int, Meta(ge=0, le=capacity.MAX_ORDER)]
-    taps: list[tuple[Source, Count, Annotated[int, Meta(ge=0, le=capacity.MAX_LAG)]]]
-    layers: Annotated[list[_Layer], Meta(min_length=1)]
-    bypass: Matrix | None
-    gain: Matrix
-    rest: Matrix
-    lower: list[float | None]
-    upper: list[float | None]
-    integrating: list[Count]
 
 
 class _Header(Struct):
@@ -62,8 +43,9 @@ class _File(_Header, forbid_unknown_fields=True):
     warmup: Annotated[int, Meta(ge=0, le=capacity.MAX_SAMPLES)]
     inputs: _Channels
     outputs: _Channels
-    members: Annotated[list[_Member], Meta(min_length=1, max_length=capacity.MAX_MEMBERS)]
-    baseline: Annotated[list[_Member], Meta(max_length=capacity.MAX_MEMBERS)]
+    members: _Members
+    baseline: _Members | None
+    replicates: Annotated[list[_Members], Meta(max_length=capacity.MAX_MEMBERS)]
     training: Training | None
     summary: Summary | None
 
@@ -79,8 +61,9 @@ def save(model: Model, path: PathLike) -> None:
     )
     content = _File(
         FORMAT, VERSION, model.dt, model.warmup, inputs, outputs,
-        members=[_stored(member) for member in model.members],
-        baseline=[_stored(member) for member in model.baseline.members] if model.baseline else [],
+        members=_stored(model),
+        baseline=_stored(model.baseline) if model.baseline else None,
+        replicates=[_stored(replicate) for replicate in model.replicates],
         training=model.training,
         summary=msgspec.structs.replace(model.summary, timings={}) if model.summary else None,
     )  # fmt: skip
@@ -102,7 +85,9 @@ def load(path: PathLike) -> Model:
         header = msgspec.json.decode(text, type=_Header)
         if header.format != FORMAT:
             raise ValueError(f"its format is {header.format!r}")
-        if header.version <= VERSION:
+        if header.version == 1:
+            return _model(msgspec.convert(_from_version_1(msgspec.json.decode(text)), _File))
+        if header.version == VERSION:
             return _model(msgspec.json.decode(text, type=_File))
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         raise ModelFileError(f"{path} is damaged or is not a freerun model file: {error}") from error
@@ -111,50 +96,17 @@ def load(path: PathLike) -> Model:
     )
 
 
-def _stored(member: Member) -> _Member:
-    wiring, parts = member.wiring, member.parts
-    names: list[Activation | Literal["identity"]] = [*wiring.activations, "identity"]
-    layers = zip(names, member.layers, strict=True)
-    lower, upper = ([limit if math.isfinite(limit) else None for limit in side] for side in member.limits.tolist())
-    return _Member(
-        n_states=wiring.n_states,
-        taps=[(source, int(channel), int(lag)) for source, channel, lag in wiring.taps],
-        layers=[_Layer(name, weights.tolist(), bias.tolist()) for name, (weights, bias) in layers],
-        bypass=parts.bypass.tolist() if wiring.hidden and wiring.bypass else None,
-        gain=parts.gain.tolist(),
-        rest=member.rest.tolist(),
-        lower=lower,
-        upper=upper,
-        integrating=list(member.integrating),
-    )
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It had no replicates, and an empty list for no baseline. Its members are all networks."""
+    for members in (content.get("members"), content.get("baseline")):
+        for member in members if isinstance(members, list) else ():
+            if isinstance(member, dict):  # anything else is damage, which the check of the result names
+                member["kind"] = "network"
+    return content | {"baseline": content.get("baseline") or None, "replicates": []}
 
 
-def _wiring(stored: _Member, n_inputs: int, n_outputs: int) -> Wiring:
-    counts = {"input": n_inputs, "output": n_outputs, "residual": n_outputs, "state": stored.n_states}
-    taps = tuple(Tap(*tap) for tap in stored.taps)
-    for source, channel, lag in taps:
-        if channel >= counts[source] or lag < (source != "input") or (source == "state" and lag > 1):
-            raise ValueError(f"there can be no tap on {source} {channel} at lag {lag}")
-    *hidden, last = stored.layers
-    activations = tuple(layer.activation for layer in hidden if layer.activation != "identity")
-    if len(activations) != len(hidden) or last.activation != "identity":
-        raise ValueError("the last layer, and no other, must be the identity")
-    if len(set(taps)) != len(taps) or any(output >= n_outputs for output in stored.integrating):
-        raise ValueError("a tap is repeated, or an integrating output does not exist")
-    widths, bypass = tuple(len(layer.bias) for layer in hidden), stored.bypass is not None or not hidden
-    return check_size(Wiring(n_inputs, n_outputs, stored.n_states, taps, widths, activations, bypass))
-
-
-def _member(stored: _Member, n_inputs: int, n_outputs: int) -> Member:
-    wiring = _wiring(stored, n_inputs, n_outputs)
-    parameters = pack_layers(wiring, [(layer.weights, layer.bias) for layer in stored.layers])
-    parts = wiring.parts(parameters)
-    parts.gain[:] = frozen("gain", stored.gain, parts.gain.shape)
-    if stored.bypass is not None:
-        parts.bypass[:] = frozen("bypass", stored.bypass, parts.bypass.shape)
-    sides = (stored.lower, -np.inf), (stored.upper, np.inf)
-    limits = np.array([[unset if value is None else value for value in side] for side, unset in sides])
-    return Member(wiring, parameters, limits, np.array(stored.rest), tuple(stored.integrating))
+def _stored(model: Model) -> list[StoredNetwork]:
+    return [StoredNetwork.of(wired(member, "saving")) for member in model.members]
 
 
 def _check_training(training: Training, n_inputs: int, n_outputs: int) -> None:
@@ -181,11 +133,15 @@ def _model(content: _File) -> Model:
     scaling = np.hstack([frozen("scaling", [side.offset, side.scale], (2, len(side.names))) for side in sides])
     if content.training:
         _check_training(content.training, *counts)
-    baseline = None
-    if content.baseline:
-        linear = tuple(_member(stored, *counts) for stored in content.baseline)
-        baseline = Model(linear, inputs, outputs, scaling, content.dt, content.warmup)
-    members = tuple(_member(stored, *counts) for stored in content.members)
-    return Model(
-        members, inputs, outputs, scaling, content.dt, content.warmup, content.summary, content.training, baseline
+
+    def bare(stored: list[StoredNetwork]) -> Model:
+        members = tuple(member.restored(*counts) for member in stored)
+        return Model(members, inputs, outputs, scaling, content.dt, content.warmup)
+
+    return replace(
+        bare(content.members),
+        summary=content.summary,
+        training=content.training,
+        baseline=bare(content.baseline) if content.baseline else None,
+        replicates=tuple(map(bare, content.replicates)),
     )

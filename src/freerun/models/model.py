@@ -3,27 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from freerun.arrays import Array
 from freerun.capacity import MAX_CHANNELS, whole_number
-from freerun.data.channels import Channels
-from freerun.data.record import Array, Record, as_numbers
-from freerun.engine.program import Program
-from freerun.engine.recurrence import Flags, run
+from freerun.data.record import Record, as_numbers
+from freerun.engine.runnable import Flags
+from freerun.engine.segments import Segments
 from freerun.engine.wiring import Layer
 from freerun.errors import DataError, OptionError
 from freerun.models import alignment
-from freerun.models.account import Summary, Training
-from freerun.models.member import Member, frozen, pack_layers
+from freerun.models.checks import frozen
+from freerun.models.ensemble import Ensemble
+from freerun.models.member import Member, pack_layers, wired
 from freerun.models.response import Response
 from freerun.models.running import check_flags, forecast_paths, free_run, many_runs, rest_states
 from freerun.models.stepper import Stepper
-from freerun.models.structures import NARX, Structure, check_size, describe, structure_of, tap_names, wire
+from freerun.models.structures import NARX, Structure, check_size, structure_of, wire
 
 if TYPE_CHECKING:
     from freerun.models.operating import Linearization, SteadyState
@@ -32,33 +33,15 @@ Records = Record | Sequence[Record]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """One or more networks, each fed back its own outputs, whose outputs are averaged.
+class Model(Ensemble):
+    """A model of a plant. Everything that a method takes or gives is in the user's units.
 
-    The networks work on (signal - offset) / scale; everything that a method takes or gives is in the user's
-    units. `baseline` is a linear model fitted to the same data.
+    `baseline` is a linear model fitted to the same data. `replicates` are the plant as it was fitted with each part
+    of the log left out in turn; their scatter shows how well the log determines it.
     """
 
-    members: tuple[Member, ...]
-    inputs: Channels
-    outputs: Channels
-    scaling: Array  # rows: offset and scale; columns: inputs, then outputs
-    dt: float | None
-    warmup: int
-    summary: Summary | None = None
-    training: Training | None = None
     baseline: Model | None = None
-
-    def __post_init__(self) -> None:
-        counts = len(self.inputs), len(self.outputs)
-        object.__setattr__(self, "scaling", frozen("scaling", self.scaling, (2, sum(counts))))
-        if {(m.wiring.n_inputs, m.wiring.n_outputs) for m in self.members} != {counts}:
-            raise OptionError("every member must have the model's inputs and outputs")
-        if not self.scaling[1].all():
-            raise OptionError("no scale may be zero")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, tuple(getattr(self, field.name) for field in fields(self))
+    replicates: tuple[Model, ...] = ()
 
     @classmethod
     def from_weights(
@@ -88,48 +71,27 @@ class Model:
         return cls((member,), names.inputs, names.outputs, member.program.scaling, names.dt, wiring.longest_lag)
 
     @property
-    def input_names(self) -> tuple[str, ...]:
-        return self.inputs.names
-
-    @property
-    def output_names(self) -> tuple[str, ...]:
-        return self.outputs.names
-
-    @property
     def structure(self) -> Structure:
         """Of the first member, for an ensemble."""
-        return structure_of(self.members[0].wiring, self.inputs, self.outputs)
+        return structure_of(wired(self.members[0], "structure").wiring, self.inputs, self.outputs)
 
     @property
     def weights(self) -> list[Layer]:
         """(W, b) of the first member's layers, on scaled signals. Its linear path is in `members[0].parts`."""
-        return self.members[0].layers
-
-    @property
-    def n_parameters(self) -> int:
-        return sum(member.wiring.n_weights for member in self.members)
-
-    @property
-    def integrating(self) -> tuple[str, ...]:
-        """The outputs that are modelled as integrating."""
-        return tuple(self.output_names[j] for j in sorted({j for m in self.members for j in m.integrating}))
-
-    @property
-    def limits(self) -> Array:
-        """The lowest and the highest value that each output can take: shape (2, outputs)."""
-        offset, scale = self.scaling[:, len(self.inputs) :]
-        return np.sort(offset + scale * np.mean([m.limits[:, : len(scale)] for m in self.members], axis=0), axis=0)
+        return wired(self.members[0], "weights").layers
 
     @cached_property
-    def program(self) -> Program:
-        return Program.of([(m.wiring, m.parameters, m.limits) for m in self.members], self.scaling)
+    def plant(self) -> Model:
+        """The same model without its disturbance: what the inputs alone do."""
+        members = tuple(member.plant for member in self.members)
+        return self if members == self.members else replace(self, members=members)
 
     def simulate(self, record: Records, warmup: int | None = None, level: float | None = None) -> Response:
         """The free run: reads all inputs, and only the first `warmup` outputs of each experiment."""
         record = Record.join(record)
         u, y = alignment.signals(self, record)
         spans = alignment.scored_spans(self, record, warmup)
-        result = free_run(self, u, y, spans[:, [0, 1, 1, 2]])
+        result = free_run(self, u, y, Segments.after_warm_up(*spans.T))
         for first, end in zip([0, *spans[:, 2]], [*spans[:, 1], len(u)], strict=True):
             result.y[first:end] = np.nan
         horizons = None
@@ -161,7 +123,7 @@ class Model:
         history = self._last_experiment(history)
         u, index = alignment.future_inputs(self, history, future_u, steps)
         unread = np.empty((0, len(self.outputs)))
-        result = run(self.program, u, unread, np.array([[0, 0, 0, len(u)]]), self.initial_state(history)[None])
+        result = self.program.run(u, unread, Segments.free_run(0, len(u)), self.initial_state(history)[None])
         return self._response(result.y, result.flags, index, None, level, np.arange(1, len(u) + 1))
 
     def simulate_many(self, history: Records | Array, u: Any) -> Array:
@@ -180,7 +142,7 @@ class Model:
     def initial_state(self, history: Records) -> Array:
         """The state for the sample after the last of `history`, in scaled units."""
         u, y = alignment.signals(self, self._last_experiment(history))
-        result = free_run(self, u, y, np.array([[0, len(u), len(u), len(u)]]))
+        result = free_run(self, u, y, Segments.warm_up(0, len(u)))
         return result.states[0]
 
     def rest(self, u: Any, y: Any) -> Array:
@@ -233,15 +195,15 @@ class Model:
         return Response(y, index, self.output_names, flags.view(bool), measured, level, y - width, y + width)
 
     def __repr__(self) -> str:
-        best = self.members[0].wiring
-        kind = describe(best)
+        best = self.members[0]
+        kind = best.describe()
         if len(self.members) > 1:
             kind = f"average of {len(self.members)} models, the first of them a {kind}"
         rate = "unknown" if self.dt is None else f"{self.dt:g} s"
         lines = [
             f"{kind[0].upper()}{kind[1:]} ({self.n_parameters:,} weights{' in all' * (len(self.members) > 1)})",
             f"  outputs: {', '.join(self.output_names)}",
-            f"  taps: {tap_names(best, self.inputs, self.outputs)}",
+            *(f"  {line}" for line in best.details(self.inputs, self.outputs)),
             f"  sample time: {rate}; warm-up: {self.warmup} samples",
         ]
         if self.integrating:

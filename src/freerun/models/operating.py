@@ -4,21 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from freerun.arrays import Array
 from freerun.data.channels import quoted
-from freerun.data.record import Array
 from freerun.errors import OptionError
 from freerun.models.alignment import one_sample
+from freerun.models.checks import frozen
 from freerun.models.derivatives import Jets, jet
+from freerun.models.ensemble import Ensemble, scaling, shares
 from freerun.models.equilibrium import Balance
-from freerun.models.lowering import scaling, shares, step
-from freerun.models.member import frozen
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
+from freerun.models.lowering import step
+from freerun.models.running import rest_states
 
 _TOLERANCE = 1e-10  # of the change in one step, in scaled units
 _TRIAL_INPUTS, _TRIED = 16, 4  # the search for an input starts from the best few of a spread of inputs
@@ -49,7 +48,7 @@ class SteadyState:
     stable: bool
 
 
-def linearize(model: Model, state: Any, u: Any) -> Linearization:
+def linearize(model: Ensemble, state: Any, u: Any) -> Linearization:
     size = model.program.state_size
     point = np.concatenate([frozen("the state", state, (size,)), one_sample(model, u, "input")])
     after, y = step(Jets(), model, *np.vsplit(jet(point, np.eye(len(point))), [size]))
@@ -57,7 +56,7 @@ def linearize(model: Model, state: Any, u: Any) -> Linearization:
     return Linearization(a, b, c, d, next_state[:, 0], outputs[:, 0])
 
 
-def steady_state(model: Model, u: Any, near: Any) -> SteadyState:
+def steady_state(model: Ensemble, u: Any, near: Any) -> SteadyState:
     balance, u = Balance(model), one_sample(model, u, "input")
     start = _start(balance, near, u, np.full(len(model.outputs), np.nan))
     start[balance.inputs] = _scaled(model, u, "input")
@@ -73,7 +72,7 @@ def steady_state(model: Model, u: Any, near: Any) -> SteadyState:
     raise OptionError(f"found no steady state for u = {_listed(u)}: {reason}")
 
 
-def steady_input(model: Model, y: Any, near: Any) -> SteadyState:
+def steady_input(model: Ensemble, y: Any, near: Any) -> SteadyState:
     balance, y = Balance(model), one_sample(model, y, "output")
     if not len(model.inputs):
         raise OptionError("the model has no inputs to choose; steady_state() gives its equilibrium")
@@ -90,15 +89,16 @@ def steady_input(model: Model, y: Any, near: Any) -> SteadyState:
     raise OptionError(f"found no constant input that holds y = {_listed(y)}: {reasons[0]}")
 
 
-def _scaled(model: Model, values: Array, role: str) -> Array:
+def _scaled(model: Ensemble, values: Array, role: str) -> Array:
     offset, scale = scaling(model, role)
     return (values - offset) / scale
 
 
 def _start(balance: Balance, near: Any, u: Array, y: Array) -> Array:
     model = balance.model
-    state = model.rest(u, y) if near is None else frozen("near, a state,", near, (model.program.state_size,))
-    return balance.levels(state)
+    if near is None:
+        return balance.levels(rest_states(model, u[None], y[None])[0])
+    return balance.levels(frozen("near, a state,", near, (model.program.state_size,)))
 
 
 def _starts_towards(balance: Balance, near: Any, y: Array) -> Iterator[Array]:
@@ -149,7 +149,8 @@ def _found(balance: Balance, levels: Array, u: Array) -> SteadyState:
     model, state = balance.model, balance.state(levels)
     offset, scale = scaling(model, "output")
     a = linearize(model, state, u).A
-    radius = max(np.abs(np.linalg.eigvals(a[np.ix_(own, own)])).max() for _, own in shares(model))
+    plants = [[own[at] for at in member.plant_positions] for member, own in shares(model)]
+    radius = max(np.abs(np.linalg.eigvals(a[np.ix_(own, own)])).max() for own in plants)
     return SteadyState(state, u, offset + scale * balance.outputs(levels), bool(radius < 1 - 1e-9))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

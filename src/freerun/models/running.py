@@ -5,19 +5,15 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 import numba
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.network import DIVERGED
-from freerun.engine.recurrence import Flags, Run, run
-from freerun.engine.wiring import Indices
+from freerun.arrays import Array, Indices
+from freerun.engine.runnable import DIVERGED, Flags, Run
+from freerun.engine.segments import Segments
 from freerun.errors import DivergenceError, LimitWarning
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
+from freerun.models.ensemble import Ensemble
 
 _TRACED_NUMBERS = 2**20  # states are traced in stretches of about this size
 
@@ -36,7 +32,7 @@ def latest_measured_rows(y: Array) -> Indices:
     return np.maximum.accumulate(np.where(np.isnan(y), -1, np.arange(len(y))[:, None]))
 
 
-def rest_states(model: Model, u: Array, y: Array) -> Array:
+def rest_states(model: Ensemble, u: Array, y: Array) -> Array:
     """A state for each row of `u` and `y`. NaN in `y` stands for the training mean."""
     scaled = (np.concatenate([u, y], axis=1) - model.scaling[0]) / model.scaling[1]
     scaled[np.isnan(scaled)] = 0.0
@@ -44,13 +40,15 @@ def rest_states(model: Model, u: Array, y: Array) -> Array:
     return np.concatenate([member.at_rest(u, y) for member in model.members], axis=1)
 
 
-def free_run(model: Model, u: Array, y: Array, segments: Indices) -> Run:
-    """Run segments of (first, scored, free, end), each from rest at what its warm-up may read."""
-    levels = np.array([first_measured(y[first:free])[1] for first, _, free, _ in segments])
-    return run(model.program, u, y, segments, rest_states(model, u[segments[:, 0]], levels))
+def free_run(model: Ensemble, u: Array, y: Array, segments: Segments) -> Run:
+    """Run each segment from rest at what its warm-up may read."""
+    levels = np.array(
+        [first_measured(y[first:free])[1] for first, free in zip(segments.first, segments.free, strict=True)]
+    )
+    return model.program.run(u, y, segments, rest_states(model, u[segments.first], levels))
 
 
-def _corrected_runs(model: Model, u: Array, y: Array, stop: int, trace: bool) -> Iterator[tuple[int, int, Run]]:
+def _corrected_runs(model: Ensemble, u: Array, y: Array, stop: int, trace: bool) -> Iterator[tuple[int, int, Run]]:
     """Step and correct over one experiment. Yields (first row, rows to skip, run) for rows 0 to `stop`.
 
     Rest depends on each output's first measurement, so the rows before that need a run of their own.
@@ -62,13 +60,13 @@ def _corrected_runs(model: Model, u: Array, y: Array, stop: int, trace: bool) ->
         for start in range(0, end, stretch):
             rows = slice(start, min(start + stretch, end))
             count = rows.stop - start
-            result = run(model.program, u[rows], y[rows], np.array([[0, 0, count, count]]), state, trace)
+            result = model.program.run(u[rows], y[rows], Segments.one_step(0, 0, count), state, trace)
             state = result.states
             yield start, min(max(begin - start, 0), count), result
 
 
 def forecast_paths(
-    model: Model, u: Array, y: Array, origins: Indices, steps: int, skipped: int = 0
+    model: Ensemble, u: Array, y: Array, origins: Indices, steps: int, skipped: int = 0
 ) -> tuple[Array, Flags]:
     """From each of the ascending `origins` of one experiment, run `steps` rows on the measurements before it.
 
@@ -90,11 +88,9 @@ def forecast_paths(
 
 
 def many_runs(
-    model: Model, u: Array, starts: Indices, states: Array, steps: int, skipped: int = 0
+    model: Ensemble, u: Array, starts: Indices, states: Array, steps: int, skipped: int = 0
 ) -> tuple[Array, Flags]:
-    from freerun.engine.batch import run_many  # a plain simulation need not load this kernel
-
-    return run_many(model.program, u, starts, states, steps, skipped, vars(numba.config)["NUMBA_NUM_THREADS"])
+    return model.program.run_many(u, starts, states, steps, skipped, vars(numba.config)["NUMBA_NUM_THREADS"])
 
 
 def check_flags(flags: Flags, first_step: int = 0) -> None:

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 from math import isfinite, nan
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.network import DIVERGED
-from freerun.engine.recurrence import single_step
+from freerun.arrays import Array
+from freerun.engine.runnable import DIVERGED
 from freerun.models.alignment import one_sample
-from freerun.models.member import frozen
+from freerun.models.checks import frozen
+from freerun.models.ensemble import Ensemble
 from freerun.models.running import check_flags
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
 
 
 class Stepper:
     """A model and its changing state. `limited` says whether the last step reached one of its limits."""
 
-    def __init__(self, model: Model, state: Any, steps: int = 0) -> None:
+    def __init__(self, model: Ensemble, state: Any, steps: int = 0) -> None:
         self.model, self.steps, self.limited = model, steps, False
         u, y, out = (np.zeros((1, len(side))) for side in (model.inputs, model.outputs, model.outputs))
         self._state = np.zeros((1, model.program.state_size))
-        self._advance = single_step(model.program, u, y, self._state, out)
+        self._advance = model.program.single_step(u, y, self._state, out)
         self._u, self._y, self._out = u[0], y[0], out[0]
         self._y.fill(nan)
         self.state = state

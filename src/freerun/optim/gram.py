@@ -5,7 +5,7 @@ import ctypes
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 
 SINGLE_PRECISION_FROM = 1000  # columns. Curvature need only be rough, and the gradient stays exact
 

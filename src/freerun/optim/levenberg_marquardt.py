@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.optim.normal_equations import Factor, NormalEquations
 from freerun.optim.problem import Problem
 

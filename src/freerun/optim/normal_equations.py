@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from scipy.linalg import lapack
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.jit import kernel, reads, writes
 from freerun.optim.gram import Gram
 from freerun.optim.problem import Problem

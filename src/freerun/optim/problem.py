@@ -6,7 +6,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 
 
 class Problem(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from freerun.models.account import Summary, Training, Trial
-from freerun.models.member import Member
+from freerun.models.dynamics import Dynamics
 from freerun.models.model import Model
 from freerun.training.assessment import assess
 from freerun.training.candidate import Candidate
@@ -27,8 +27,10 @@ def model_of(candidates: list[Candidate], race: Race, probe: Probe, dt: float | 
 def training_of(
     model: Model, n_samples: int, data: Dataset, race: Race, chosen: Selection, linear: Selection
 ) -> Training:
-    def on_scaled_signals(members: tuple[Member, ...]) -> Model:
-        return Model(members, data.inputs, data.outputs, members[0].program.scaling, None, 0)
+    def on_scaled_signals(members: tuple[Dynamics, ...]) -> Model:
+        return Model(
+            members, data.inputs, data.outputs, np.repeat([[0.0], [1.0]], data.scaling.shape[1], axis=1), None, 0
+        )
 
     folds = []
     for fold, split in enumerate(race.splits):

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.wiring import Indices
+from freerun.arrays import Array, Indices
+from freerun.engine.segments import Segments
 from freerun.models.account import ByOutput, Calibration, HeldOutScore
 from freerun.models.model import Model
 from freerun.models.running import forecast_paths, free_run, latest_measured_rows
@@ -55,7 +55,13 @@ def _free(split: Split, models: Sequence[Model]) -> Array:
         -1, data.y.shape[1]
     )
     held = np.repeat(last, segments[:, 3] - segments[:, 1], axis=0)
-    return np.array([data.y[rows], *(free_run(model, data.u, data.y, segments).y[rows] for model in models), held])
+    return np.array(
+        [
+            data.y[rows],
+            *(free_run(model, data.u, data.y, Segments(np.ascontiguousarray(segments))).y[rows] for model in models),
+            held,
+        ]
+    )
 
 
 def _rolling(split: Split, models: Sequence[Model], horizons: Indices, stride: int) -> Array:

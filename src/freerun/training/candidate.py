@@ -13,9 +13,9 @@ from typing import Literal
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.program import Program
-from freerun.engine.wiring import Indices, Tap, Wiring
+from freerun.arrays import Array, Indices
+from freerun.engine.program import Network, Program
+from freerun.engine.wiring import Tap, Wiring
 from freerun.models.account import Iteration
 from freerun.models.member import Member
 from freerun.training.stability import LinearPath
@@ -91,7 +91,7 @@ class Form:
 
     @cached_property
     def _blank(self) -> Program:
-        return Program.of([(self.wiring, np.zeros(self.wiring.n_parameters), self.limits)])
+        return Program.of([Network(self.wiring, np.zeros(self.wiring.n_parameters), self.limits)])
 
     def program(self, parameters: Array) -> Program:
         return self._blank.with_parameters(self.folded(parameters))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.models.member import Member
 from freerun.training.candidate import Candidate
 from freerun.training.dataset import Dataset

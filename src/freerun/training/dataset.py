@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from freerun.arrays import Array, Indices
 from freerun.data.channels import Channels
-from freerun.data.record import Array, Record
-from freerun.engine.wiring import Indices, Tap
+from freerun.data.record import Record
+from freerun.engine.wiring import Tap
 from freerun.errors import DataError
 
 MOST_ROWS = 2_000_000  # a longer log is represented by evenly spread stretches

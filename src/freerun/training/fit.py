@@ -9,6 +9,7 @@ import numpy as np
 from freerun.data.record import Record
 from freerun.errors import DataError, OptionError
 from freerun.models import alignment
+from freerun.models.member import wired
 from freerun.models.model import Model, Records
 from freerun.models.structures import NARX, StateSpace, Structure, check_size
 from freerun.training.assembly import model_of, summary_of, training_of
@@ -130,7 +131,11 @@ def _prepare(record: Record, structure: Structure | Model | None, options: Optio
 def _checked_lag(space: Space, structure: Structure | Model | None) -> int:
     """The longest lag that cannot be avoided, if there is enough data for it."""
     smallest = space.recipe(Choice(space.families[-1], 1, space.prompt, input_order=1)).wiring
-    wirings = [member.wiring for member in structure.members] if isinstance(structure, Model) else [smallest]
+    wirings = (
+        [wired(member, "going on").wiring for member in structure.members]
+        if isinstance(structure, Model)
+        else [smallest]
+    )
     check_size(wirings[0])
     lag, needed = max(w.longest_lag for w in wirings), max(max(len(w.taps) for w in wirings) + 2, 5)
     if (found := space.data.measurements_after(lag)) < needed:

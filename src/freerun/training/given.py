@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from freerun.models.member import wired
 from freerun.models.model import Model
 from freerun.models.structures import NARX
 from freerun.training.candidate import Recipe
@@ -85,7 +86,10 @@ def _starts(recipe: Recipe, race: Race, work: float, effort: float) -> int:
 
 
 def train_model(model: Model, space: Space, race: Race, work: float, effort: float) -> Selection:
-    starts = [judged(resumed(member, model.scaling, space), race.splits[0], race.task) for member in model.members]
+    starts = [
+        judged(resumed(wired(member, "going on"), model.scaling, space), race.splits[0], race.task)
+        for member in model.members
+    ]
     entries = [Entry(start.recipe, start=start) for start in starts]
     jobs = [(entry, 0, _plan(entry.recipe, race.rows, work, effort)) for entry in entries]
     race.run(jobs)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.recurrence import run
-from freerun.engine.wiring import Indices, Tap, Wiring
+from freerun.arrays import Array, Indices
+from freerun.engine.segments import Segments
+from freerun.engine.wiring import Tap, Wiring
 from freerun.models.member import Member
 from freerun.training.candidate import Recipe
 from freerun.training.dataset import Dataset
@@ -88,7 +88,13 @@ def _traced(member: Member, data: Dataset, rows: Indices, warmup: int) -> States
     """`data` is a sample, whose spans follow one another without gaps."""
     first, end = data.spans.T
     segments = np.column_stack([first, first, np.minimum(first + warmup, end), end])
-    result = run(member.program, data.u, data.y, segments, member.at_rest(data.u[first], data.y[first]), trace=True)
+    result = member.program.run(
+        data.u,
+        data.y,
+        Segments(np.ascontiguousarray(segments)),
+        member.at_rest(data.u[first], data.y[first]),
+        trace=True,
+    )
     after, last = result.trace[np.minimum(rows + 1, data.total_rows - 1)], np.isin(rows + 1, end)
     after[last] = result.states[np.searchsorted(end, rows[last] + 1)]
     return result.trace[rows], after

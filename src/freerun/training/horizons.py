@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from freerun.engine.recurrence import Run, run
-from freerun.engine.wiring import Indices
+from freerun.arrays import Indices
+from freerun.engine.runnable import Run
+from freerun.engine.segments import Segments
 from freerun.models.member import Member
 from freerun.optim.levenberg_marquardt import Minimiser
 from freerun.training.candidate import Candidate
@@ -21,7 +22,12 @@ _RESTART_EVERY = 200
 def warm_up(member: Member, data: Dataset, segments: Indices) -> Run:
     """Run segments, each from rest at its first row."""
     first = segments[:, 0]
-    return run(member.program, data.u, data.y, segments, member.at_rest(data.u[first], np.nan_to_num(data.y[first])))
+    return member.program.run(
+        data.u,
+        data.y,
+        Segments(np.ascontiguousarray(segments)),
+        member.at_rest(data.u[first], np.nan_to_num(data.y[first])),
+    )
 
 
 def windows(data: Dataset, skipped: int, length: int | None) -> Indices:

@@ -8,8 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.wiring import Indices
+from freerun.arrays import Array, Indices
 from freerun.training.candidate import Candidate
 from freerun.training.dataset import Dataset, rows_of
 from freerun.training.horizons import leads, warm_up, windows

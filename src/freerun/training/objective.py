@@ -7,10 +7,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.recurrence import run
+from freerun.arrays import Array, Indices
+from freerun.engine.segments import Segments
 from freerun.engine.sensitivity import Columns, jacobian_blocks
-from freerun.engine.wiring import Indices
 from freerun.training.candidate import Candidate
 from freerun.training.dataset import Dataset, rows_of
 from freerun.training.stability import SLOWEST_POLE, WATCHED_POLES
@@ -107,7 +106,7 @@ class Objective:
         radii = self._path.radii(program.parameters) if self._path else np.zeros(WATCHED_POLES)
         if not radii[0] < SLOWEST_POLE:
             return None
-        outputs = run(program, self.data.u, self.data.y, self.segments, states).y
+        outputs = program.run(self.data.u, self.data.y, Segments(np.ascontiguousarray(self.segments)), states).y
         misses = (outputs.ravel()[self._cells] - self._targets) * self._row_weights
         return np.concatenate([misses, self._pole_weight * self._intrusion(radii)])
 
@@ -134,7 +133,7 @@ class Objective:
         parameters, states = self.unpack(x)
         basis = np.empty((0, 0)) if self.form.plain_basis else self.form.basis
         blocks = jacobian_blocks(
-            self.form.program(parameters), self.data.u, self.data.y, self.segments, states,
+            self.form.program(parameters), self.data.u, self.data.y, Segments(self.segments.copy()), states,
             Columns(self._n_columns, self.fitted, basis, self._weights), self._block_rows, self._storage,
         )  # fmt: skip
         for block in blocks:

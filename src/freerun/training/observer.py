@@ -6,9 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.recurrence import run
-from freerun.engine.wiring import Indices
+from freerun.arrays import Array, Indices
+from freerun.engine.segments import Segments
 from freerun.optim.levenberg_marquardt import Minimiser
 from freerun.training.candidate import Candidate
 from freerun.training.dataset import Dataset, rows_of
@@ -37,7 +36,7 @@ def observed(candidate: Candidate, data: Dataset, segments: Indices, states: Arr
     wiring, hidden = candidate.wiring, candidate.wiring.positions("state")
     enough = np.searchsorted(np.diff(segments[:, [0, 3]]).cumsum(), _ROWS) + 1
     segments, states = np.minimum(segments, segments[:, :1] + _ROWS)[:enough], states[:enough]
-    result = run(candidate.member.program, data.u, data.y, segments, states, trace=True)
+    result = candidate.member.program.run(data.u, data.y, Segments(np.ascontiguousarray(segments)), states, trace=True)
     rows = rows_of(segments[:, [0, 3]])
     at = np.flatnonzero(~np.isin(rows + 1, segments[:, 3]))  # in the trace, of the rows that have a next one
     rows, trace = rows[at], result.trace

@@ -11,8 +11,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.wiring import Indices, Wiring
+from freerun.arrays import Array, Indices
+from freerun.engine.wiring import Wiring
 from freerun.optim.levenberg_marquardt import Minimiser
 from freerun.optim.normal_equations import Factor
 from freerun.training.candidate import Candidate

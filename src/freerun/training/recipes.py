@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.engine.wiring import Tap, Wiring
 from freerun.models.structures import NARX, StateSpace, Structure, describe, lags_field, wire
 from freerun.training.candidate import Nonlinearity, Recipe

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 
 
 def regress(features: Array, targets: Array, ridge: Array | float = 1e-11) -> tuple[Array, Array]:

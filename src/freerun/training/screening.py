@@ -6,7 +6,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtri
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.engine.wiring import Tap
 from freerun.training.dataset import Dataset
 from freerun.training.regression import regress

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.training.judging import Misses, judged
 from freerun.training.race import Entry, Race, Runner
 from freerun.training.recipes import title

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 from freerun.training.screening import LONGEST_DEAD_TIME
 
 _FAR = 2.0  # usual ranges beyond the usual range

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from freerun.arrays import Indices
 from freerun.data.record import Record
-from freerun.engine.wiring import Indices
 from freerun.errors import DataError
 from freerun.training.dataset import Dataset, intersect, scaled_signals
 

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import eig, lapack
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 from freerun.engine.program import no_limits
-from freerun.engine.wiring import Indices, Wiring
+from freerun.engine.wiring import Wiring
 from freerun.training.dataset import Dataset
 
 _MARGIN = 2.99  # training ranges between an output's training range and its limits

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 from freerun.engine.program import no_limits
-from freerun.engine.wiring import Indices, Wiring
+from freerun.engine.wiring import Wiring
 from freerun.training.candidate import Candidate, Form, Recipe
 from freerun.training.dataset import Dataset
 from freerun.training.hidden_states import random_states, rest_map, taught_states, teacher_wiring

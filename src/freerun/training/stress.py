@@ -7,10 +7,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from freerun.data.record import Array
-from freerun.engine.batch import run_many
-from freerun.engine.network import LIMITED
-from freerun.engine.recurrence import Flags, run
+from freerun.arrays import Array
+from freerun.engine.runnable import LIMITED, Flags
+from freerun.engine.segments import Segments
 from freerun.models.member import Member
 from freerun.training.dataset import Dataset, rows_of
 from freerun.training.stability import SLOWEST_POLE, LinearPath
@@ -118,10 +117,14 @@ class Probe:
             return False
         segments = np.column_stack([first, first, np.minimum(first + settling, end), end])
         errors = np.zeros(data.y.shape)
-        errors[rows] = data.y[rows] - run(member.program, data.u, data.y, segments, rest).y[rows]
+        errors[rows] = (
+            data.y[rows] - member.program.run(data.u, data.y, Segments(np.ascontiguousarray(segments)), rest).y[rows]
+        )
         noise = np.nan_to_num(np.diff(errors, axis=0, prepend=0.0)) / np.sqrt(2)  # a slow error is the model's own
-        states = run(member.program, data.u, data.y + noise, segments[:, [0, 1, 3, 3]], rest, trace=True).trace
-        ends = run_many(member.program, data.u, origins, states[np.searchsorted(rows, origins)], _AHEAD, _AHEAD - 1)[0]
+        states = member.program.run(
+            data.u, data.y + noise, Segments(np.ascontiguousarray(segments[:, [0, 1, 3, 3]])), rest, trace=True
+        ).trace
+        ends = member.program.run_many(data.u, origins, states[np.searchsorted(rows, origins)], _AHEAD, _AHEAD - 1)[0]
         worst = np.nan_to_num(np.abs(errors[origins])).max(axis=0)
         allowed = np.maximum(3 * worst, np.ptp(data.output_range, axis=0))
         return bool((np.abs(ends[:, 0] - data.y[origins + _AHEAD - 1]) > allowed).any())
@@ -131,7 +134,7 @@ class Probe:
         levels = np.nan_to_num(member.limits[:, : member.wiring.n_outputs], posinf=0.0, neginf=0.0)
         states = member.at_rest(np.tile(middle, (2, 1)), levels)
         u, starts = np.tile(middle, (_STEPS, 1)), np.zeros(2, dtype=np.int64)
-        return _ends_limited(run_many(member.program, u, starts, states, _STEPS)[1])
+        return _ends_limited(member.program.run_many(u, starts, states, _STEPS)[1])
 
     def is_restless(self, member: Member) -> bool:
         """Whether it keeps oscillating under some constant input."""
@@ -151,4 +154,4 @@ def _ends_limited(flags: Flags) -> bool:
 def respond(member: Member, inputs: Array) -> tuple[Array, Flags]:
     runs, steps, n_inputs = inputs.shape
     state = member.at_rest(np.zeros((1, n_inputs)), np.zeros((1, member.wiring.n_outputs)))
-    return run_many(member.program, inputs.reshape(runs * steps, n_inputs), np.arange(runs) * steps, state, steps)
+    return member.program.run_many(inputs.reshape(runs * steps, n_inputs), np.arange(runs) * steps, state, steps)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from freerun.data.record import Array
+from freerun.engine.segments import Segments
 from freerun.models.model import Model
 from freerun.models.running import free_run, many_runs, rest_states
 from freerun.validation.runs import Case, marked
@@ -56,6 +57,6 @@ def step_responses(case: Case, model: Model, channel: int) -> StepResponses:
 def _resting_state(case: Case, model: Model, u: Array) -> Array:
     """Where constant inputs `u` lead. A model that drifts starts from the measured outputs instead."""
     start = case.last_measured(case.spans[:1, 1])
-    result = free_run(model, u, start, np.array([[0, 0, 1, len(u)]]))
+    result = free_run(model, u, start, Segments.of(first=0, scored=0, free=1, end=len(u)))
     drifts = np.isnan(StepResponses(u[:1], result.y[None]).steady).any() or result.flags.any()
     return rest_states(model, u[:1], start) if drifts else result.states

@@ -22,7 +22,7 @@ _FEEDBACK_SHARE = 0.01  # of an input's surprises that the residuals must explai
 def weak_excitation(case: Case) -> Iterator[str]:
     """A phrase for each way in which the inputs fail to exercise the plant."""
     model, names = case.model, case.model.input_names
-    nonlinear = any(member.wiring.hidden for member in model.members)
+    nonlinear = not all(member.linear for member in model.members)
     trained = np.ptp(model.training.input_range, axis=0) if model.training else np.zeros(len(names))
     for name, signal, width in zip(names, case.u.T, trained, strict=True):
         if fault := _weakness(signal, width, nonlinear):

@@ -163,7 +163,7 @@ def _against_baselines(case: Case, scores: Comparison) -> Iterator[Finding]:
         return
     if own.rmse > _CLEAR_LOSS * linear.rmse:
         yield beside("no_better_than_linear", "caution", "worse than the linear baseline", linear.rmse)
-    elif own.rmse > _CLEAR_GAIN * linear.rmse and any(member.wiring.hidden for member in case.model.members):
+    elif own.rmse > _CLEAR_GAIN * linear.rmse and not all(member.linear for member in case.model.members):
         yield beside("no_better_than_linear", "note", "no better than the linear baseline", linear.rmse)
 
 
@@ -215,7 +215,7 @@ def _misses_an_input(test: ResidualTest) -> bool:
 
 def _about_ranges(case: Case) -> Iterator[Finding]:
     if training := case.model.training:
-        read = {tap.channel for member in case.model.members for tap in member.wiring.taps if tap.source == "input"}
+        read = {channel for member in case.model.members for channel in member.read_inputs}
         for channel, (name, low, high) in enumerate(zip(case.model.input_names, *training.input_range, strict=True)):
             if channel in read:
                 yield from _outside(name, case.u[:, channel], low, high)

@@ -91,10 +91,7 @@ def residual_tests(case: Case) -> list[ResidualTest]:
 def one_step_residuals(case: Case) -> Array:
     """On the excerpt's rows. NaN where a tap held no measurement, for there the error spans several steps."""
     model, rows = case.model, case.excerpt_rows
-    memory = max(
-        member.wiring.n_states + max((tap.lag for tap in member.wiring.state if tap.source != "input"), default=0)
-        for member in model.members
-    )
+    memory = max(member.memory for member in model.members)
     gaps = np.concatenate([[0], np.cumsum(np.isnan(case.y).any(axis=1))])
     firsts = np.repeat(case.excerpt[:, 0], case.excerpt[:, 2] - case.excerpt[:, 1])
     usable = (gaps[rows] == gaps[np.maximum(rows - memory, firsts)]) & (rows >= firsts + model.warmup)

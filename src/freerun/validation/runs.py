@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freerun.data.record import Array, Record
-from freerun.engine.network import DIVERGED, LIMITED
-from freerun.engine.recurrence import Flags
+from freerun.engine.runnable import DIVERGED, LIMITED, Flags
+from freerun.engine.segments import Segments
 from freerun.engine.wiring import Indices
 from freerun.errors import DataError
 from freerun.models import alignment
@@ -91,7 +91,10 @@ class Case:
     @cached_property
     def is_own_baseline(self) -> bool:
         baseline = self.model.baseline
-        return baseline is not None and np.array_equal(baseline.program.values, self.model.program.values)
+        if baseline is None:
+            return False
+        own, rival = (np.concatenate([member.parameters for member in each.members]) for each in (self.model, baseline))
+        return np.array_equal(own, rival)
 
     @cached_property
     def simulation(self) -> Simulation:
@@ -111,7 +114,7 @@ class Case:
         return self.last_measured(self.excerpt_rows)
 
     def simulate(self, model: Model, y: Array, spans: Indices) -> Simulation:
-        result = free_run(model, self.u, y, spans[:, [0, 1, 1, 2]])
+        result = free_run(model, self.u, y, Segments.after_warm_up(*spans.T))
         simulated = np.full(y.shape, np.nan)
         for _, start, stop in spans:
             simulated[start:stop] = marked(result.y[start:stop], result.flags[start:stop])

@@ -1,0 +1,53 @@
+"""What no logged input explains: an offset for each experiment, drift, a load, coloured noise."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from freerun.arrays import Array
+from freerun.errors import OptionError
+from freerun.models.checks import frozen
+
+_HIGHEST_ORDER = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Disturbance:
+    """A linear stochastic model for each output, in scaled units. With G the plant,
+
+        z(k) = transition z(k-1) + w(k),        y(k) = G(u)(k) + z(k)[0] + v(k),
+
+    where w has the covariance `process` and v the variance `sensor`. In an experiment's first row z has the
+    covariance `initial`. The three matrices have the shape (outputs, order, order).
+    """
+
+    transition: Array
+    process: Array
+    initial: Array
+    sensor: Array
+
+    def __post_init__(self) -> None:
+        n_outputs, order = len(self.sensor), len(self.transition[0]) if len(self.transition) else 0
+        if not 0 < order <= _HIGHEST_ORDER:
+            raise OptionError(f"a disturbance has 1 to {_HIGHEST_ORDER} states for each output, got {order}")
+        for field in fields(self):
+            shape = (n_outputs,) if field.name == "sensor" else (n_outputs, order, order)
+            object.__setattr__(self, field.name, frozen(field.name, getattr(self, field.name), shape))
+        if (self.sensor < 0).any():
+            raise OptionError("a sensor's variance cannot be negative")
+
+    @property
+    def n_outputs(self) -> int:
+        return len(self.sensor)
+
+    @property
+    def order(self) -> int:
+        return self.transition.shape[1]
+
+    @property
+    def joint_transition(self) -> Array:
+        """It acts on the states of all outputs, end to end."""
+        size = self.n_outputs * self.order
+        return np.einsum("ab,aij->aibj", np.eye(self.n_outputs), self.transition).reshape(size, size)

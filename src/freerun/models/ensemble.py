@@ -1,0 +1,89 @@
+"""What a model consists of. `Model` adds what a user can ask of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from freerun.arrays import Array
+from freerun.data.channels import Channels
+from freerun.engine.runnable import Runnable
+from freerun.errors import OptionError
+from freerun.models.account import Summary, Training
+from freerun.models.checks import frozen
+from freerun.models.dynamics import Dynamics
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble:
+    """One or more members of one kind of dynamics, each with a state of its own, whose outputs are averaged."""
+
+    members: tuple[Dynamics, ...]
+    inputs: Channels
+    outputs: Channels
+    scaling: Array  # rows: offset and scale; columns: inputs, then outputs
+    dt: float | None
+    warmup: int
+    summary: Summary | None = None
+    training: Training | None = None
+
+    def __post_init__(self) -> None:
+        counts = len(self.inputs), len(self.outputs)
+        object.__setattr__(self, "scaling", frozen("scaling", self.scaling, (2, sum(counts))))
+        if {(member.n_inputs, member.n_outputs) for member in self.members} != {counts}:
+            raise OptionError("every member must have the model's inputs and outputs")
+        if len({type(member) for member in self.members}) > 1:
+            raise OptionError("the members must be of one kind")
+        if not self.scaling[1].all():
+            raise OptionError("no scale may be zero")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.inputs.names
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        return self.outputs.names
+
+    @property
+    def n_parameters(self) -> int:
+        return sum(member.n_weights for member in self.members)
+
+    @property
+    def integrating(self) -> tuple[str, ...]:
+        """The outputs that are modelled as integrating."""
+        return tuple(self.output_names[j] for j in sorted({j for m in self.members for j in m.integrating}))
+
+    @property
+    def limits(self) -> Array:
+        """The lowest and the highest value that each output can take: shape (2, outputs)."""
+        offset, scale = self.scaling[:, len(self.inputs) :]
+        return np.sort(offset + scale * np.mean([m.limits[:, : len(scale)] for m in self.members], axis=0), axis=0)
+
+    @cached_property
+    def program(self) -> Runnable:
+        return type(self.members[0]).compile(self.members, self.scaling)
+
+
+def shares(model: Ensemble) -> Iterator[tuple[Dynamics, range]]:
+    """Each member with its part of the state vector."""
+    start = 0
+    for member in model.members:
+        yield member, range(start, start := start + member.state_size)
+
+
+def scaling(model: Ensemble, role: str) -> Array:
+    """The offsets and scales of the inputs or of the outputs."""
+    return np.hsplit(model.scaling, [len(model.inputs)])[role == "output"]
+
+
+def plant_state(model: Ensemble, state: Array) -> Array:
+    """The part of a state that is the plant's alone."""
+    return state[..., [own[at] for member, own in shares(model) for at in member.plant_positions]]
