@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -44,10 +45,10 @@ def scored_spans(model: Ensemble, record: Record, warmup: int | None, more: int 
 
 
 def one_sample(model: Ensemble, values: Any, role: Literal["input", "output"]) -> Array:
-    """One value for each input or output, in the model's order. A dict or a Series is matched by name."""
+    """One value for each input or output, in the model's order. Values with names are matched by name."""
     channels = model.inputs if role == "input" else model.outputs
-    if isinstance(values, dict | pd.Series) and all(isinstance(key, str) for key in values.keys()):  # noqa: SIM118
-        names, cells = tuple(dict(values)), list(dict(values).values())
+    if pairs := _named_values(values):
+        names, cells = zip(*pairs, strict=True)
         values = [cells[at] for at in channels.positions_in(Channels(names), role)]
     numbers = as_numbers(() if values is None else values, f"the {role}").ravel()
     if len(numbers) != len(channels):
@@ -55,6 +56,40 @@ def one_sample(model: Ensemble, values: Any, role: Literal["input", "output"]) -
     if np.isinf(numbers).any() or (role == "input" and np.isnan(numbers).any()):
         raise DataError(f"the {role} must be finite, got {numbers}")
     return numbers
+
+
+def _named_values(values: Any) -> list[tuple[str, Any]]:
+    """The names and values of a mapping, a Series, a table's columns or a named tuple. Empty if it has no names."""
+    pairs: list[tuple[Any, Any]] = []
+    if isinstance(values, Mapping | pd.Series | pd.DataFrame):
+        pairs = list(values.items())
+    elif isinstance(values, tuple) and hasattr(values, "_fields"):
+        # pandas replaces a name that is no identifier by its position, such as _1.
+        pairs = (
+            []
+            if any(name.startswith("_") for name in values._fields)
+            else list(zip(values._fields, values, strict=True))
+        )
+    return [(str(name), value) for name, value in pairs] if any(isinstance(name, str) for name, _ in pairs) else []
+
+
+def many_inputs(model: Ensemble, u: Any) -> Array:
+    """Inputs of shape (runs, steps, inputs). In a list of runs, tables and records are matched by name."""
+    if isinstance(u, list | tuple):
+        u = [_planned_inputs(model, run) if isinstance(run, Record | pd.DataFrame) else run for run in u]
+    inputs = np.ascontiguousarray(u) if getattr(u, "dtype", None) == np.float64 else as_numbers(u, "u")
+    if inputs.ndim != 3 or inputs.shape[2] != len(model.inputs):
+        raise DataError(f"u must have shape (runs, steps, {len(model.inputs)}), got {inputs.shape}")
+    if not np.isfinite(inputs).all() or np.ma.is_masked(u):
+        raise DataError("u must be finite, with no value missing")
+    return inputs
+
+
+def _planned_inputs(model: Ensemble, plan: Record | pd.DataFrame) -> Array:
+    plan = plan if isinstance(plan, Record) else Record(plan)
+    if not len(plan) or plan.breaks:
+        raise DataError("the future inputs must be one stretch of at least one row, without gaps in time")
+    return signals(model, plan.replace(y=None, output_names=None))[0]
 
 
 def future_inputs(model: Ensemble, history: Record, future_u: Any, steps: int | None) -> tuple[Array, pd.Index]:
@@ -71,11 +106,41 @@ def future_inputs(model: Ensemble, history: Record, future_u: Any, steps: int | 
         if whole_number("steps", steps, 1) > len(future):
             raise DataError(f"future inputs are missing: {steps} steps were asked for, with {len(future)} rows")
         future = future[:steps]
-    if not len(future) or future.breaks:
-        raise DataError("the future inputs must be one stretch of at least one row, without gaps in time")
-    counted = isinstance(future.index, pd.RangeIndex) and future.index.start == 0
-    u, _ = signals(model, future.replace(y=None, output_names=None))
-    return u, _continued(history.index, len(u)) if counted else future.index
+    u = _planned_inputs(model, future)
+    if isinstance(future.index, pd.RangeIndex) and future.index.start == 0:
+        return u, _continued(history.index, len(u))
+    if _on_one_clock(history.index, future.index) and not _follows(history.index, future.index):
+        raise DataError(
+            f"the future does not follow the history: that ends at {history.index[-1]}, and the future inputs "
+            f"start at {future.index[0]}. Give the inputs from the next sample on; or, to apply these straight "
+            "after the history, give them without their times"
+        )
+    return u, future.index
+
+
+def _on_one_clock(past: pd.Index, future: pd.Index) -> bool:
+    """Bare row numbers are no clock, and a plan that starts at zero has a clock of its own."""
+    if isinstance(past, pd.DatetimeIndex) and isinstance(future, pd.DatetimeIndex):
+        return (past.tz is None) == (future.tz is None)
+    if isinstance(past, pd.PeriodIndex):
+        return past.dtype == future.dtype
+    if isinstance(past, pd.TimedeltaIndex) and isinstance(future, pd.TimedeltaIndex):
+        return future[0] != pd.Timedelta(0)
+    if past.dtype.kind in "iuf" and future.dtype.kind in "iuf" and past.name == future.name:
+        return future[0] != 0 and (past.name is not None or past.dtype.kind == "f")
+    return False
+
+
+def _follows(past: pd.Index, future: pd.Index) -> bool:
+    """Whether the step from one to the other is like the steps within them."""
+    if isinstance(past, pd.PeriodIndex):
+        return future[0] == past[-1] + 1
+    steps = (past[1:] - past[:-1]).append(future[1:] - future[:-1])
+    if not len(steps):
+        return future[0] > past[-1]
+    if steps.min() / 2 < future[0] - past[-1] < steps.max() * 1.5:
+        return True
+    return isinstance(past, pd.DatetimeIndex) and future[0] == _continued(past, 1)[0]  # a calendar's, over a weekend
 
 
 def _continued(index: pd.Index, steps: int) -> pd.Index:

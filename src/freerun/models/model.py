@@ -12,7 +12,7 @@ import pandas as pd
 
 from freerun.arrays import Array
 from freerun.capacity import MAX_CHANNELS, whole_number
-from freerun.data.record import Record, as_numbers
+from freerun.data.record import Record
 from freerun.engine.runnable import Flags
 from freerun.engine.segments import Segments
 from freerun.engine.wiring import Layer
@@ -127,12 +127,8 @@ class Model(Ensemble):
         return self._response(result.y, result.flags, index, None, level, np.arange(1, len(u) + 1))
 
     def simulate_many(self, history: Records | Array, u: Any) -> Array:
-        """Free runs from one history, or one state, for inputs of shape (runs, steps, inputs)."""
-        inputs = np.ascontiguousarray(u) if getattr(u, "dtype", None) == np.float64 else as_numbers(u, "u")
-        if inputs.ndim != 3 or inputs.shape[2] != len(self.inputs):
-            raise DataError(f"u must have shape (runs, steps, {len(self.inputs)}), got {inputs.shape}")
-        if not np.isfinite(inputs).all() or np.ma.is_masked(u):
-            raise DataError("u must be finite, with no value missing")
+        """Free runs from one history, or one state, for inputs of shape (runs, steps, inputs) or a list of tables."""
+        inputs = alignment.many_inputs(self, u)
         runs, steps, width = inputs.shape
         rows, starts = inputs.reshape(runs * steps, width), np.arange(runs) * steps
         y, flags = many_runs(self, rows, starts, self._state_after(history)[None], steps)

@@ -63,8 +63,8 @@ class Stepper:
     def _set(self, buffer: Array, values: Any, role: Literal["input", "output"]) -> None:
         try:  # the usual case is checked at once; anything else takes the careful way below
             numbers = values.tolist() if type(values) is np.ndarray else values
-            numbers = numbers if type(numbers) in (list, tuple) else [numbers]
-            if len(numbers) == len(buffer) and isfinite(sum(numbers)):
+            numbers = [numbers] if isinstance(numbers, float | int) else numbers
+            if type(numbers) in (list, tuple) and len(numbers) == len(buffer) and isfinite(sum(numbers)):
                 buffer[:] = values
                 return
         except (TypeError, ValueError):
