@@ -14,6 +14,7 @@ from random_models import KINDS, model_of, random_model, random_record, renamed
 
 import freerun as fr
 from freerun.interop.common import identifier
+from freerun.models.account import Training
 
 pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
 
@@ -130,6 +131,22 @@ def test_any_names_compile(tmp_path_factory, u, y, stem):
     source, _ = fr.export(renamed(random_model("linear"), [u], [y]), tmp_path_factory.mktemp("c") / f"{stem}.c")
     subprocess.run(["cc", *STRICT, "-fsyntax-only", source], check=True)
     assert f"void {identifier(stem)}_step(" in source.read_text(encoding="utf-8")
+
+
+def test_files_with_names_in_other_scripts_link_into_one_program(tmp_path):
+    sources = [fr.export(random_model("linear"), tmp_path / f"{stem}.c")[0] for stem in ("насос", "клапан", "水箱")]
+    subprocess.run(["cc", *STRICT, "-shared", "-fPIC", *sources, "-o", tmp_path / "all.so"], check=True)
+    assert identifier("réacteur") == "reacteur"
+
+
+@pytest.mark.parametrize(("kind", "input_range"), [("linear", ((-1.5,), (2.0,))), ("nar", ((), ()))])
+def test_the_header_gives_the_training_ranges(tmp_path, kind, input_range):
+    model = replace(random_model(kind), training=Training(100, input_range, ((0.25,), (1e6,))))
+    source, header = fr.export(model, tmp_path / "plant.c")
+    subprocess.run(["cc", *STRICT, "-fsyntax-only", source], check=True)
+    expected = [("INPUT_MIN", "-1.5"), ("INPUT_MAX", "2.0"), ("OUTPUT_MIN", "0.25"), ("OUTPUT_MAX", "1000000.0")]
+    assert re.findall(r"#define PLANT_(\w+) \{(.*)\}", header.read_text()) == expected[0 if model.inputs else 2 :]
+    assert "y[0]  'y', trained on 0.25 to 1e+06\n" in header.read_text()
 
 
 def test_the_header_of_another_export_does_not_compile(tmp_path):

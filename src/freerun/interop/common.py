@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
@@ -21,8 +22,11 @@ def require(module: str, purpose: str, package: str | None = None) -> Any:
 
 
 def identifier(text: str) -> str:
-    """The nearest C identifier."""
-    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    """The nearest C identifier. Where characters have no Latin form, a checksum keeps it distinct."""
+    decomposed = unicodedata.normalize("NFKD", text)
+    plain = decomposed.encode("ascii", "ignore").decode()
+    if not all(character.isascii() or unicodedata.combining(character) for character in decomposed):
+        plain += f"_{zlib.crc32(ascii(decomposed).encode()):08x}"
     name = re.sub(r"\W+", "_", plain).strip("_")
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
 

@@ -50,6 +50,7 @@ def c_files(model: Model, stem: str, single: bool = False) -> tuple[str, str]:
         "NAME": name.upper(),
         "real": "float" if single else "double",
         "number": lambda value: literal(np.float64(value), single),
+        "braced": lambda values: "{" + ", ".join(literal(np.float64(value), single) for value in values) + "}",
         "members": members,
         "fingerprint": f"0x{zlib.crc32(repr((code, tables, scaling, model.dt)).encode()):08x}UL",
     }
