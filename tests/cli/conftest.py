@@ -17,7 +17,7 @@ def run(tmp_path, monkeypatch, capsys):
             main([*line.split(), *map(str, more)])
         out, err = capsys.readouterr()
         assert bool(stop.value.code) == fails, err
-        return SimpleNamespace(out=out, err=err)
+        return SimpleNamespace(out=out, err=err, status=stop.value.code)
 
     return command
 

@@ -25,7 +25,8 @@ def test_simulate_and_predict_lose_no_digits(run, model, log):
     run("simulate model.json log.csv -o out.csv --warmup 7 --level 0.9")
     np.testing.assert_array_equal(written(), model.simulate(record_of(model), 7, 0.9).to_pandas())
     assert list(written().index) == list(log.index.astype(str))
-    run("predict model.json log.csv -o out.csv --horizon 4")
+    assert "same columns" in run("predict model.json log.csv -o out.csv", fails=True).err
+    run("predict model.json log.csv -o out.csv --horizon 4 --force")
     np.testing.assert_array_equal(written(), model.predict(record_of(model), 4).y)
 
 

@@ -15,6 +15,7 @@ from freerun.errors import FileError, MissingExtraError, OptionError
         ("plant.c", {"precision": "half"}, "'double' or 'single'"),
         ("plant.fmu", {"precision": "single"}, "always in double"),
         ("plant.c", {"function": "rest"}, "ONNX only"),
+        ("plant.c", {"measurements": True}, "FMU only"),
         ("plant.onnx", {"function": "run"}, "'step', 'correct' or 'rest'"),
     ],
 )
@@ -43,7 +44,7 @@ def test_a_failed_export_leaves_the_other_file_alone(tmp_path, blocked, other):
     (tmp_path / blocked).mkdir()
     (tmp_path / other).write_text("earlier")
     with pytest.raises(FileError, match=blocked):
-        fr.export(random_model("narx"), tmp_path / "plant.c")
+        fr.export(random_model("narx"), tmp_path / "plant.c", force=True)
     assert (tmp_path / other).read_text() == "earlier"
     assert len(list(tmp_path.iterdir())) == 2
 

@@ -22,6 +22,7 @@ def say(text: object) -> None:
 def as_options(text: str) -> str:
     """The library's messages name keyword arguments, such as time_unit=. Here those are options."""
     text = text.replace("dayfirst=True", "--dayfirst").replace("dayfirst=False", "--monthfirst")
+    text = text.replace("force=True", "--force").replace("measurements=True", "--measurements")
     return _KEYWORD.sub(lambda m: f"--{m[1].replace('_', '-')}" + (f" {m[2]}" if m[2] else ""), text)
 
 

@@ -1,7 +1,7 @@
 """The commands that show a model, or carry it to and from other tools."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -9,7 +9,8 @@ import freerun as fr
 from freerun.cli.console import say
 from freerun.cli.fitting import description
 from freerun.cli.options import ModelFile, ModelOutput, Texts, names
-from freerun.cli.results import check_output
+from freerun.cli.results import Force, check_output
+from freerun.files import MODEL_FILE
 
 
 def show(model_file: ModelFile) -> None:
@@ -21,13 +22,15 @@ def export(
     model_file: ModelFile,
     output: Annotated[Path, Option("--output", "-o", help="Ending in .c, .onnx or .fmu.")],
     precision: Annotated[str, Option(metavar="double|single", help="Of the numbers in C.")] = "double",
+    measurements: Annotated[
+        bool, Option("--measurements", help="Give an FMU inputs for the measured outputs.")
+    ] = False,
+    force: Force = False,
 ) -> None:
     """Write a model as C, ONNX or an FMU."""
-    written = [output, output.with_suffix(".h")] if output.suffix.lower() == ".c" else [output]
-    for path in written:
-        check_output(path, [model_file])
-    chosen: Any = precision  # the library checks it
-    fr.export(fr.load(model_file), output, precision=chosen)
+    for path in [output, output.with_suffix(".h")] if output.suffix.lower() == ".c" else [output]:
+        check_output(path, None, [model_file], force)  # the library knows each format's kind
+    written = fr.export(fr.load(model_file), output, precision, measurements=measurements, force=force)
     say(f"Wrote {' and '.join(map(str, written))}")
 
 
@@ -38,11 +41,12 @@ def import_(
     dt: Annotated[float | None, Option(metavar="SECONDS", help="The sample time.")] = None,
     inputs: Annotated[Texts, Option(metavar="NAMES", help="Names to give the inputs.")] = None,
     outputs: Annotated[Texts, Option(metavar="NAMES", help="Names to give the outputs.")] = None,
+    force: Force = False,
 ) -> None:
     """Convert a network that MATLAB trained."""
-    check_output(output, [file])
+    check_output(output, MODEL_FILE, [file], force)
     input_names, output_names = (names(texts) if texts else None for texts in (inputs, outputs))
     model = fr.from_matlab(file, variable=variable, dt=dt, input_names=input_names, output_names=output_names)
-    fr.save(model, output)
+    fr.save(model, output, force=force)
     print(model)
     say(f"Wrote the model to {output}")

@@ -1,20 +1,22 @@
 """The commands that fit a model."""
 
 from dataclasses import fields
+from itertools import chain, count
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
 
 import freerun as fr
 from freerun.cli import logs
 from freerun.cli.console import say
 from freerun.cli.options import DataFiles, ModelOutput, Reading, Shape, Training, given, lags, names, numbers
-from freerun.cli.results import check_output
+from freerun.cli.results import Force, check_output
 from freerun.errors import OptionError
-from freerun.files import replacing
+from freerun.files import MODEL_FILE, PLOT_FILE, replacing
 
 _DEMO_PLOT = Path("freerun-demo.png")
+_INTERRUPTED = 130  # the shell's exit status for Ctrl-C
 
 
 def fit(
@@ -24,11 +26,12 @@ def fit(
     training: Training,
     output: ModelOutput,
     start: Annotated[Path | None, Option("--from", help="Continue training this model file.")] = None,
+    force: Force = False,
 ) -> None:
     """Fit a model to logs. What is left out is chosen from the data."""
     options = given(training)
     share, held_files = _held_out(training.validation or [])
-    check_output(output, [*files, *held_files, *([start] if start else [])])
+    check_output(output, MODEL_FILE, [*files, *held_files, *([start] if start else [])], force)
     if start and given(shape):
         raise OptionError("--from continues a model as it is, so its structure cannot be given too")
     model = fr.load(start) if start else None
@@ -37,9 +40,24 @@ def fit(
     if training.validation:
         options["validation"] = records[len(files) :] or share
     model = fr.fit(records[: len(files)], structure, **options)
-    fr.save(model, output)
+    if _was_interrupted(model):
+        output = _unused_name(output)
+    fr.save(model, output, force=force)
     print(description(model))
+    if _was_interrupted(model):
+        say(f"Interrupted. Wrote the partial model to {output}")
+        raise Exit(_INTERRUPTED)
     say(f"Wrote the model to {output}")
+
+
+def _was_interrupted(model: "fr.Model") -> bool:
+    return model.summary is not None and model.summary.stop_reason == "interrupted"
+
+
+def _unused_name(path: Path) -> Path:
+    """The first of model.json, model.partial.json, model.partial2.json and so on that does not exist."""
+    partials = (path.with_stem(f"{path.stem}.partial{number if number > 1 else ''}") for number in count(1))
+    return next(name for name in chain([path], partials) if not name.expanduser().exists())
 
 
 def description(model: "fr.Model") -> str:
@@ -77,17 +95,19 @@ def _structure(shape: Shape) -> Any:
     return families[family](**values)
 
 
-def demo() -> None:
+def demo(force: Force = False) -> None:
     """Identify a simulated pair of tanks, and plot the result."""
     from freerun.validation import plots, tables
 
-    check_output(_DEMO_PLOT)
+    check_output(_DEMO_PLOT, PLOT_FILE, [], force)
     say("Fitting a network to two simulated tanks. The first run after installation also compiles.")
     plant = fr.plants.get("tanks")
     model = fr.fit(plant.record(3000, seed=0), fr.StateSpace(order=2, hidden=(8,)), n_jobs=1)
+    if _was_interrupted(model):
+        raise Exit(_INTERRUPTED)
     report = fr.validate(model, plant.record(1000, seed=1), horizons=())
     print(f"{model}\n\nOn new data, beside a linear model and holding the last value:")
     print(f"{tables.score_table(report.scores)}\n\n{report.headline}.")
-    with replacing(_DEMO_PLOT) as scratch:
+    with replacing(_DEMO_PLOT, PLOT_FILE, force) as scratch:
         plots.simulation(report.case).savefig(scratch, dpi=120)
     say(f"Wrote the plot to {_DEMO_PLOT}")

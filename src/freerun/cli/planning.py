@@ -6,7 +6,7 @@ from typer import Option
 
 import freerun as fr
 from freerun.cli.options import CsvOutput, Seed, Texts, names, numbers
-from freerun.cli.results import check_csv_output, write_csv
+from freerun.cli.results import Force, check_csv_output, write_csv
 from freerun.errors import OptionError
 
 _OWN_OPTIONS = {"steps": {"hold"}, "multisine": {"band", "periods"}}
@@ -24,11 +24,12 @@ def excite(
     periods: Annotated[int | None, Option(help="Multisine: how often it repeats.")] = None,
     seed: Seed = 0,
     output: CsvOutput = None,
+    force: Force = False,
 ) -> None:
     """Make input signals for an identification experiment."""
     import numpy as np
 
-    check_csv_output(output)
+    check_csv_output(output, [], force)
     options = _signal_options(kind, hold, band, periods) | ({"dt": dt} if kind == "multisine" else {})
     labels = names(inputs) if inputs else None
     limits = numbers("--low", low, float), numbers("--high", high, float)
@@ -36,7 +37,7 @@ def excite(
     table = fr.Record(u, dt=dt, input_names=labels).to_pandas()
     digits = 12 - int(np.log10(samples * dt))  # 0.3, not 0.30000000000000004
     table.index = np.round(np.arange(samples) * dt, digits)
-    write_csv(table.rename_axis("time (s)"), output)
+    write_csv(table.rename_axis("time (s)"), output, force)
 
 
 def _signal_options(kind: str, hold: str | None, band: str | None, periods: int | None) -> dict[str, Any]:

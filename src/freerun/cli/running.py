@@ -10,8 +10,9 @@ import freerun as fr
 from freerun.cli import logs
 from freerun.cli.console import say
 from freerun.cli.options import CsvOutput, DataFile, DataFiles, Level, ModelFile, Reading, Warmup, numbers
-from freerun.cli.results import check_csv_output, check_output, write_csv
+from freerun.cli.results import Force, check_csv_output, check_output, write_csv
 from freerun.errors import DataError
+from freerun.files import PAGE_FILE
 
 
 def validate(
@@ -22,14 +23,15 @@ def validate(
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of text.")] = False,
     warmup: Warmup = None,
     horizons: Annotated[str | None, Option(metavar="STEPS", help="To score, such as 10,60.")] = None,
+    force: Force = False,
 ) -> None:
     """Judge a model on data that it was not fitted to."""
-    check_output(report, [model_file, *files])
+    check_output(report, PAGE_FILE, [model_file, *files], force)
     steps = None if horizons is None else numbers("--horizons", horizons, int)
     model = fr.load(model_file)
     result = fr.validate(model, logs.read_all(files, reading, model), warmup, horizons=steps)
     if report is not None:
-        result.to_html(report)
+        result.to_html(report, force=force)
         say(f"Wrote the report to {report}")
     print(json.dumps(result.to_dict(), allow_nan=False) if as_json else result)
 
@@ -41,12 +43,13 @@ def simulate(
     output: CsvOutput = None,
     warmup: Warmup = None,
     level: Level = None,
+    force: Force = False,
 ) -> None:
     """Run a model freely on a file's inputs."""
-    check_csv_output(output, [model_file, file])
+    check_csv_output(output, [model_file, file], force)
     model = fr.load(model_file)
     record = logs.read_for(model, file, reading, outputs_optional=True)
-    write_csv(model.simulate(record, warmup, level).to_pandas(), output)
+    write_csv(model.simulate(record, warmup, level).to_pandas(), output, force)
 
 
 def predict(
@@ -57,11 +60,12 @@ def predict(
     horizon: Annotated[int, Option(help="Row k reads the measured outputs up to row k - horizon.")] = 1,
     warmup: Warmup = None,
     level: Level = None,
+    force: Force = False,
 ) -> None:
     """Predict each row from earlier measurements."""
-    check_csv_output(output, [model_file, file])
+    check_csv_output(output, [model_file, file], force)
     model = fr.load(model_file)
-    write_csv(model.predict(logs.read_for(model, file, reading), horizon, warmup, level).to_pandas(), output)
+    write_csv(model.predict(logs.read_for(model, file, reading), horizon, warmup, level).to_pandas(), output, force)
 
 
 def forecast(
@@ -71,9 +75,10 @@ def forecast(
     output: CsvOutput = None,
     steps: Annotated[int | None, Option(help="Rows to forecast; by default, all the blank ones.")] = None,
     level: Level = None,
+    force: Force = False,
 ) -> None:
     """Forecast a log's last rows, whose outputs are blank."""
-    check_csv_output(output, [model_file, file])
+    check_csv_output(output, [model_file, file], force)
     model = fr.load(model_file)
     history, future = _split(logs.read_for(model, file, reading, forecast=True), file)
     if len(model.inputs) and not len(future):
@@ -82,7 +87,7 @@ def forecast(
             "and leave the outputs blank"
         )
     continues = not len(model.inputs) and len(future) < (steps or 1)
-    write_csv(model.forecast(history, None if continues else future, level, steps=steps).to_pandas(), output)
+    write_csv(model.forecast(history, None if continues else future, level, steps=steps).to_pandas(), output, force)
 
 
 def _split(record: "fr.Record", file: Path) -> "tuple[fr.Record, fr.Record]":

@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from freerun import capacity
 from freerun.data.channels import Channels
 from freerun.errors import FileError, ModelFileError
-from freerun.files import PathLike, replacing
+from freerun.files import MODEL_FILE, PathLike, replacing
 from freerun.models.account import Summary, Training
 from freerun.models.checks import frozen
 from freerun.models.member import wired
@@ -50,8 +50,11 @@ class _File(_Header, forbid_unknown_fields=True):
     summary: Summary | None
 
 
-def save(model: Model, path: PathLike) -> None:
-    """Write the model. If that fails, an earlier file at `path` is left as it was."""
+def save(model: Model, path: PathLike, *, force: bool = False) -> None:
+    """Write the model. If that fails, an earlier file at `path` is left as it was.
+
+    An existing file that is read-only, or is not a model, is replaced only with `force=True`.
+    """
     check_model(model, "save")
     inputs, outputs = (
         _Channels(list(side.names), side.named, *scaling.tolist())
@@ -67,7 +70,7 @@ def save(model: Model, path: PathLike) -> None:
         training=model.training,
         summary=msgspec.structs.replace(model.summary, timings={}) if model.summary else None,
     )  # fmt: skip
-    with replacing(path) as scratch:
+    with replacing(path, MODEL_FILE, force) as scratch:
         scratch.write_bytes(msgspec.json.format(msgspec.json.encode(content), indent=0) + b"\n")
 
 

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from freerun.data.record import Record
 from freerun.errors import OptionError
-from freerun.files import PathLike, replacing
+from freerun.files import PAGE_FILE, PathLike, replacing
 from freerun.models.model import Model, Records, check_model
 from freerun.validation.findings import Finding, ahead, find, grouped, main_horizon
 from freerun.validation.residuals import ResidualTest, residual_tests
@@ -92,11 +92,11 @@ class Report:
 
         return plots.figures(self)
 
-    def to_html(self, path: PathLike) -> None:
-        """Write one page that needs no other file and no network."""
+    def to_html(self, path: PathLike, *, force: bool = False) -> None:
+        """Write one page that needs no other file and no network. Only `force` replaces a file that is no report."""
         from freerun.validation import page
 
-        with replacing(path) as scratch:
+        with replacing(path, PAGE_FILE, force) as scratch:
             scratch.write_text(page.render(self), encoding="utf-8", errors="replace")
 
     def to_dict(self) -> dict[str, Any]:
