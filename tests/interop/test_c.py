@@ -79,6 +79,15 @@ def test_any_wiring(tmp_path_factory, members, n_inputs, n_outputs):
     assert_follows_library(c.model, c.step, c.correct, c.rest)
 
 
+def test_many_channels_with_mostly_empty_matrices(tmp_path):
+    """Each output follows its own past alone, or nothing, as each output's disturbance does."""
+    own_past = np.diag([0.5, 0.6, 0.7, 0.8, 0, 0, 0, 0, -0.5, -0.6, -0.7])
+    model = fr.Model.from_weights(fr.NARX(1, 0, ()), [(own_past, np.arange(11.0))], 0, 11)
+    c = Compiled(model, tmp_path, optimise="-O3")
+    assert (tmp_path / "plant.c").read_text().count("accumulate(&") == 3
+    assert_follows_library(model, c.step, c.correct, c.rest)
+
+
 @pytest.mark.parametrize("kind", ["narx", "integrating"])
 def test_long_free_run_from_the_librarys_state(kind, tmp_path):
     model = random_model(kind)

@@ -68,6 +68,19 @@ def _padded(values: Array) -> Array:
     return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -values.shape[-1] % _LANES)])
 
 
+def _blocks(weights: Array) -> list[tuple[slice, slice]]:
+    """The rows and columns of blocks that hold every weight. It is one block unless most of the matrix is empty."""
+    blocks: list[tuple[slice, slice]] = []
+    for column in range(0, weights.shape[1], _LANES):
+        used = np.flatnonzero(weights[:, column : column + _LANES].any(axis=1)).tolist() or [0]
+        rows = slice(used[0], used[-1] + 1)
+        first = blocks.pop()[1].start if blocks and blocks[-1][0] == rows else column
+        blocks.append((rows, slice(first, column + _LANES)))
+    if 2 * sum(weights[block].size for block in blocks) <= weights.size:
+        return blocks
+    return [(slice(0, len(weights)), slice(0, weights.shape[1]))]
+
+
 class CFunction:
     """`Operations` that print. A result that is named after an argument is written into that argument."""
 
@@ -110,7 +123,25 @@ class CFunction:
                 self._statements.append(f"copy(&{target}, &{source}, {run.count});")
         return result
 
+    def _accumulate(self, name: str, bias: Array, terms: Sequence[Term]) -> Local:
+        """`affine` with the results side by side in the lanes of a vector."""
+        room = len(_padded(bias))
+        start = f"{self._table(f'{name}_bias', _padded(bias))}[i]" if bias.any() else "0"
+        self._statements.append(f"for (int i = 0; i < {room}; i++) {name}[i] = {start};")
+        for weights, source in terms[::-1]:  # the deepest path is ready last
+            transposed = _padded(weights.T)
+            for values, results in _blocks(transposed):
+                block = transposed[values, results]
+                label = f"{name}_on_{source.name}" + (f"_{results.start}" if results.start else "")
+                arguments = (
+                    f"&{name}[{results.start}], {self._table(label, block.ravel())}, &{source.name}[{values.start}]"
+                )
+                self._statements.append(f"accumulate({arguments}, {block.shape[0]}, {block.shape[1]});")
+        return self._result(name, len(bias), room)
+
     def affine(self, name: str, bias: Array, terms: Sequence[Term]) -> Local:
+        if len(bias) >= _LANES and name not in dict(self.arguments):  # an argument has no room for padding
+            return self._accumulate(name, bias, terms)
         parts = [f"{self._table(f'{name}_bias', bias)}[i]"] if bias.any() else []
         for weights, source in terms[::-1]:  # the deepest path is ready last
             rows = self._table(f"{name}_on_{source.name}", weights)
@@ -129,18 +160,9 @@ class CFunction:
         return self._each(name, values.size, f"({values.name}[i] - {offsets}[i]) / {scales}[i]")
 
     def layer(self, name: str, bias: Array, term: Term, activation: Activation) -> Local:
-        (weights, source), room = term, len(_padded(bias))
-        biases = self._table(f"{name}_bias", _padded(bias))
-        columns = self._table(f"{name}_on_{source.name}", _padded(weights.T))
-        self._statements += [
-            f"for (int i = 0; i < {room}; i++) {{",
-            f"    real sum = {biases}[i];",
-            f"    for (int j = 0; j < {source.size}; j++) sum += {columns}[j][i] * {source.name}[j];",
-            f"    {name}[i] = sum;",
-            "}",
-            f"apply_{activation}({name}, {room});",
-        ]
-        return self._result(name, len(bias), room)
+        result = self._accumulate(name, bias, [term])
+        self._statements.append(f"apply_{activation}({name}, {len(_padded(bias))});")
+        return result
 
     def clip(self, values: Local, lower: Array, upper: Array) -> Local:
         limits = f"{self._table('lower', lower)}, {self._table('upper', upper)}"
