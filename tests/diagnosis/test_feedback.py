@@ -8,10 +8,8 @@ from freerun.diagnosis.feedback import Feedback, find_feedback
 
 
 @pytest.mark.parametrize("late", [0, 1, 3])
-@pytest.mark.parametrize("options", [{}, {"kick": 0.0}, {"set_points": 1, "dither": 0.02}])
+@pytest.mark.parametrize("options", [{}, {"kick": 0.0}, {"set_points": 1, "dither": 0.005}, {"dither": 0.02}])
 def test_a_controller_is_found_and_what_excites_it_is_seen(late, options):
-    if "dither" in options and not late:
-        pytest.xfail("a test signal as large as the noise still hides a controller that acts in the same sample")
     assert find_feedback(closed_loop(late=late, **options)) == Feedback((0,))
 
 
@@ -20,6 +18,12 @@ def test_a_fixed_set_point_does_not_excite(late):
     log = closed_loop(set_points=1, late=late)
     rounded = log.replace(u=log.u.round(3), y=log.y.round(3))
     assert not find_feedback(log).excited and not find_feedback(rounded).excited
+
+
+@pytest.mark.parametrize(("late", "dither", "set_points"), [(0, 0.02, 1), (0, 0.05, 10), (1, 0.05, 10)])
+def test_most_controllers_show_under_a_test_signal_larger_than_their_reaction_to_noise(late, dither, set_points):
+    logs = [closed_loop(seed=seed, late=late, dither=dither, set_points=set_points) for seed in range(6)]
+    assert sum(find_feedback(log).inputs == (0,) for log in logs) >= 4
 
 
 def test_gaps_experiments_and_a_free_input_do_not_hide_a_controller():

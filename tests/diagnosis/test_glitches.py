@@ -52,6 +52,12 @@ def test_dropouts_to_zero_and_a_stuck_sensor_are_found():
     assert rows(changed(log, slice(750, None), log.y[750, 0])) == [*range(750, 1000)]
 
 
+def test_a_sensor_that_sticks_from_one_step_of_the_input_to_another_is_found():
+    u = np.repeat(np.random.default_rng(1).uniform(-1, 1, 20), 100)
+    log = fr.Record(u, lag(u) + np.tile(NOISE, 2))
+    assert rows(changed(log, slice(800, 1200), log.y[800, 0])) == [*range(800, 1200)]
+
+
 def test_a_code_in_most_rows_of_a_short_log_is_no_measurement():
     assert rows(changed(open_loop(30), np.r_[:9, 15:30], -7999)) == [*range(9), *range(15, 30)]
 

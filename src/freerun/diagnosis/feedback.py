@@ -1,7 +1,8 @@
 """Was a controller acting? An input reacts to the outputs if any of these shows.
 
 - The outputs' past predicts its moves, beyond what a longer past of the inputs does (Granger's test).
-  Under a large test signal it predicts only a small share of them, which must then oppose the outputs' level.
+  Under a large test signal it predicts only a small share of them, which must then oppose the outputs.
+- It holds the running sum of an output, as under integral action.
 - It moves with the outputs in the same sample, and does so as a controller would. Direct feedthrough looks alike,
   but a controller jumps at a new set point while the output stays, has an integral term, or holds an output still.
 - It switches between two levels when an output crosses a threshold, as a thermostat does.
@@ -38,7 +39,9 @@ _ROWS_PER_COLUMN = 4
 _CHANCE = 1e-4
 _EXACT = 1e-4  # of an input's typical move: what its own past predicts this well follows a plan
 _PREDICTED_SHARE = 0.25  # less can come from noise on a measured input, which the outputs see through
-_SIMULTANEOUS_SHARE = 0.25
+_SIMULTANEOUS_SHARE, _FAINT_SHARE = 0.25, 0.02
+_INTEGRAL_SHARE = 0.6  # an inverse response comes to about half
+_STRETCH, _LEADS = 100, 4  # rows
 _CLEAR = 5.0  # standard errors
 _AVERAGES = (40, 80, 160, 400, 1500, 10**9)  # rows; an output may merely remember the input's own distant past
 _JUMP = 6.0  # robust spreads
@@ -119,39 +122,40 @@ def _reacts(log: _Log, channel: int) -> bool:
     if _explains(unplanned, surprises[:, 0], weights, past.shape[1] - inputs.shape[1], freedom, _PREDICTED_SHARE):
         return True
     is_random = robust_spread(unplanned) > 0.3 * robust_spread(move)
-    if is_random and _opposes_the_level(log, channel, rows, past, weights):
+    if (is_random and _opposes_an_output(log, channel, rows, inputs, weights)) or _sums_an_output(log, channel):
         return True
     # Interference that all channels pick up is no reaction, and the other inputs show it.
     own, shared = np.hsplit(surprises, [1 + present.shape[1]])
     surprise, news = np.hsplit(_remainder(shared, own, weights), [1])
     surprise = surprise[:, 0]
     unexplained = _remainder(news, surprise, weights)
-    if not _explains(surprise, unexplained, weights, news.shape[1], freedom, _SIMULTANEOUS_SHARE):
+    if not _explains(surprise, unexplained, weights, news.shape[1], freedom, _FAINT_SHARE):
         return False
-    return (
-        _jumps_alone(own[:, 0], surprise, unexplained)
-        or _follows_a_pid_law(log, channel, rows)
-        or _holds_an_output(log, channel)
-    )
+    if _jumps_alone(own[:, 0], surprise, unexplained):
+        return True
+    is_strong = _explains(surprise, unexplained, weights, news.shape[1], freedom, _SIMULTANEOUS_SHARE)
+    return is_strong and (_follows_a_pid_law(log, channel, rows) or _holds_an_output(log, channel))
 
 
-def _opposes_the_level(log: _Log, channel: int, rows: Rows, past: Array, weights: Array) -> bool:
-    """Whether the input clearly moves against an output's level, which shows even under a large test signal.
+def _opposes_an_output(log: _Log, channel: int, rows: Rows, inputs: Array, weights: Array) -> bool:
+    """Whether the input clearly moves against an output's level or its latest change, even under a test signal.
 
     Against means in the direction that brings the output back. Noise on a measured input gives the other sign.
     """
     n_inputs, n_outputs = log.u.shape[1], log.y.shape[1]
+    recent = lagged(log.y, rows, range(1, log.lags + 1))
+    responses = least_squares(np.hstack([inputs, recent]), log.y[rows])[channel : log.lags * n_inputs : n_inputs]
+    direction = np.sign(responses.sum(axis=0))
     sums = np.r_[0.0, log.u[:, channel].cumsum()]
-    averages = [sums[rows] - sums[np.maximum(rows - span, 0)] for span in _AVERAGES]
-    features, levels = np.column_stack([past, *averages]), 2 * log.lags * n_inputs + 1 + np.arange(n_outputs)
-    others = np.delete(features, levels, axis=1)
-    left = _remainder(others, np.column_stack([log.moves[rows, channel], features[:, levels]]), weights)
-    terms = weights[:, None] * left[:, :1] * left[:, 1:]
-    scores = terms.sum(axis=0) / np.sqrt(np.sum(terms**2, axis=0) + 1e-30)
-    if np.abs(scores).max() < _CLEAR:
-        return False
-    responses = least_squares(past, log.y[rows])[channel : log.lags * n_inputs : n_inputs].sum(axis=0)
-    return bool((scores * np.sign(responses) < -_CLEAR).any())
+    known = np.column_stack([inputs, *(sums[rows] - sums[np.maximum(rows - span, 0)] for span in _AVERAGES)])
+    latest, older = np.hsplit(recent, [n_outputs])
+
+    def opposes(given: Array) -> Array:
+        left = _remainder(np.hstack([known, given]), np.column_stack([log.moves[rows, channel], latest]), weights)
+        terms = weights[:, None] * left[:, :1] * left[:, 1:]
+        return direction * terms.sum(axis=0) < -_CLEAR * np.sqrt(np.sum(terms**2, axis=0) + 1e-30)
+
+    return bool(opposes(recent[:, :-n_outputs] - older).any() or opposes(older).any())
 
 
 def _remainder(features: Array, targets: Array, weights: Array) -> Array:
@@ -175,7 +179,39 @@ def _jumps_alone(whole: Array, surprise: Array, unexplained: Array) -> bool:
     followed = 1 - unexplained[jumps] / surprise[jumps]
     usually_followed = 1 - (robust_spread(unexplained) / robust_spread(surprise)) ** 2
     alone = jumps[followed < 0.3 * usually_followed]
-    return len(alone) >= 2 and bool(np.sum(surprise[alone] ** 2) > 0.25 * np.sum(surprise[jumps] ** 2))
+    energy = float(np.sum(surprise[alone] ** 2))
+    # Where the outputs follow only faintly, their noise can hide that at a small jump.
+    is_clear = usually_followed * np.sqrt(energy) > _CLEAR * robust_spread(surprise - unexplained)
+    return len(alone) >= 2 and bool(is_clear and energy > 0.25 * np.sum(surprise[jumps] ** 2))
+
+
+def _sums_an_output(log: _Log, channel: int) -> bool:
+    """Whether the input needs an output's running sum, with the sign of its level, as under integral action.
+
+    A plant's input leads its output, where this one lags. The test is on levels, so noise on either does little
+    harm. Each stretch has a trend of its own, which takes up the set point.
+    """
+    starts = sampled(log.rows[::_STRETCH], _ROWS // _STRETCH)
+    starts = starts[starts + _STRETCH + _LEADS < len(log.u)]
+    if len(starts) < 4:
+        return False
+    rows = (starts[:, None] + np.arange(_STRETCH)).ravel()
+    trend = np.linalg.qr(with_constant(np.arange(_STRETCH)))[0]
+    for output in log.y.T:
+        table = np.column_stack([lagged(output, rows, range(-_LEADS, _LEADS + 1)), output.cumsum()[rows]])
+        stretches = np.column_stack([table, log.u[rows, channel]]).reshape(len(starts), _STRETCH, -1)
+        terms, target = np.hsplit((stretches - trend @ (trend.T @ stretches)).reshape(len(rows), -1), [-1])
+        gains, left = _robust_fit(terms, target[:, 0])
+        without_sum = _robust_fit(terms[:, :-1], target[:, 0])[1]
+        if gains[-1] * gains[:-1].sum() > 0 and left**2 < (1 - _INTEGRAL_SHARE) * (without_sum**2 - _EXACT**2):
+            return True
+    return False
+
+
+def _robust_fit(features: Array, target: Array) -> tuple[Array, float]:
+    """The coefficients, and the robust spread of what they leave."""
+    gains = least_squares(features, target, robust_weights(features, target))
+    return gains, robust_spread(target - features @ gains)
 
 
 def _follows_a_pid_law(log: _Log, channel: int, rows: Rows) -> bool:
@@ -190,9 +226,7 @@ def _follows_a_pid_law(log: _Log, channel: int, rows: Rows) -> bool:
     for output in log.y.T:
         change = lagged(output, rows, (2, 1, 0)) - lagged(output, rows - log.lags, (2, 1, 0))
         terms = np.column_stack([np.diff(change, order)[:, -1] for order in range(3)])
-        weights = robust_weights(terms, target)
-        integral, proportional, derivative = gains = least_squares(terms, target, weights)
-        left = robust_spread(target - terms @ gains)
+        (integral, proportional, derivative), left = _robust_fit(terms, target)
         if left > tolerance * robust_spread(target):
             continue
         doubt = left * np.sqrt(np.linalg.pinv(terms.T @ terms)[0, 0]) + 1e-4 * abs(proportional)

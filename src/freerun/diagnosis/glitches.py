@@ -73,7 +73,8 @@ def find_glitches(record: Record) -> Glitches:
     outputs = []
     for signal, found in zip(record.y.T, coded, strict=True):
         found = _uncaused(found, moves)
-        found |= _uncaused(dead_runs(np.where(found, np.nan, signal), u, firsts), moves)
+        abrupt, noiseless = dead_runs(np.where(found, np.nan, signal), u, firsts)
+        found |= _uncaused(abrupt, moves) | noiseless  # no input can silence a sensor's noise
         found |= _uncaused(_outliers(np.where(found, np.nan, signal), u, firsts, reacts), moves)
         outputs.append(np.flatnonzero(found))
     return Glitches(inputs, tuple(outputs))

@@ -38,8 +38,10 @@ def isolated_values(signal: Array) -> Mask:
     return np.zeros(len(signal), bool)
 
 
-def dead_runs(y: Array, u: Array, firsts: Rows) -> Mask:
+def dead_runs(y: Array, u: Array, firsts: Rows) -> tuple[Mask, Mask]:
     """The rows in which one output repeats a value that the plant did not hold. The inputs are standardised.
+
+    First come the runs that show by a jump, and then those in which the sensor's noise ceases.
 
     A plant glides into a limit or a rest, and out again. A dropout jumps at most of its edges. A sensor that sticks
     does so at no special level while the inputs move on, and it loses its noise or ends with a jump.
@@ -49,7 +51,7 @@ def dead_runs(y: Array, u: Array, firsts: Rows) -> Mask:
     edges = np.flatnonzero(np.diff(np.r_[False, steps == 0, False])).reshape(-1, 2)
     starts, ends = edges[np.diff(edges)[:, 0] >= _SHORTEST_RUN - 1].T  # the first and the last of each run
     if not len(starts):
-        return dead
+        return dead, dead
     padded, outward = np.pad(steps, _BESIDE + 1, constant_values=np.nan), np.arange(_BESIDE + 1)
     before, after = padded[starts[:, None] + _BESIDE - outward], padded[ends[:, None] + _BESIDE + 1 + outward]
     values = y[rows[starts]]
@@ -66,11 +68,15 @@ def dead_runs(y: Array, u: Array, firsts: Rows) -> Mask:
     is_unique = is_long & (np.bincount(level, is_long) == 1)[level]
     low, high = np.quantile(y[rows[sampled(np.flatnonzero(np.r_[True, steps != 0]))]], [0.005, 0.995])
     loses_noise = (low < values) & (values < high) & _is_live(before) & _is_noisy(steps)
-    sticks = is_unique & is_driven & (jumps_out | loses_noise)
+    sticks, runs = is_unique & is_driven, np.column_stack([rows[starts], rows[ends]])
+    return _rows_of(runs[drops_out | (sticks & jumps_out)], y), _rows_of(runs[sticks & loses_noise], y)
 
-    for start, end in zip(rows[starts[drops_out | sticks]], rows[ends[drops_out | sticks]], strict=True):
-        dead[start : end + 1] = True
-    return dead & ~np.isnan(y)
+
+def _rows_of(runs: Rows, y: Array) -> Mask:
+    covered = np.zeros(len(y), bool)
+    for first, last in runs:
+        covered[first : last + 1] = True
+    return covered & ~np.isnan(y)
 
 
 def _inputs_move(u: Array, starts: Rows, stops: Rows) -> Mask:
