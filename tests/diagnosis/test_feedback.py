@@ -8,7 +8,7 @@ from freerun.diagnosis.feedback import Feedback, find_feedback
 
 
 @pytest.mark.parametrize("late", [0, 1, 3])
-@pytest.mark.parametrize("options", [{}, {"kick": 0.0}, {"set_points": 1, "dither": 0.005}, {"dither": 0.02}])
+@pytest.mark.parametrize("options", [{}, {"kick": 0.0}, {"dither": 0.02}])
 def test_a_controller_is_found_and_what_excites_it_is_seen(late, options):
     assert find_feedback(closed_loop(late=late, **options)) == Feedback((0,))
 
@@ -24,6 +24,10 @@ def test_a_fixed_set_point_does_not_excite(late):
 def test_most_controllers_show_under_a_test_signal_larger_than_their_reaction_to_noise(late, dither, set_points):
     logs = [closed_loop(seed=seed, late=late, dither=dither, set_points=set_points) for seed in range(6)]
     assert sum(find_feedback(log).inputs == (0,) for log in logs) >= 4
+
+
+def test_a_little_noise_on_the_input_does_not_hide_a_fixed_set_point():
+    assert find_feedback(closed_loop(set_points=1, dither=0.005)) == Feedback((0,), (0,))
 
 
 def test_gaps_experiments_and_a_free_input_do_not_hide_a_controller():

@@ -196,7 +196,7 @@ def _sums_an_output(log: _Log, channel: int) -> bool:
     if len(starts) < 4:
         return False
     rows = (starts[:, None] + np.arange(_STRETCH)).ravel()
-    trend = np.linalg.qr(with_constant(np.arange(_STRETCH)))[0]
+    trend = np.linalg.qr(with_constant(np.linspace(-1, 1, _STRETCH)))[0]
     for output in log.y.T:
         table = np.column_stack([lagged(output, rows, range(-_LEADS, _LEADS + 1)), output.cumsum()[rows]])
         stretches = np.column_stack([table, log.u[rows, channel]]).reshape(len(starts), _STRETCH, -1)
