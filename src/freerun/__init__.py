@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from freerun.models.response import Response
     from freerun.models.structures import NARX, StateSpace
     from freerun.training.fit import fit
+    from freerun.validation.ranking import compare
     from freerun.validation.report import Report, validate
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "Report",
     "Response",
     "StateSpace",
+    "compare",
     "export",
     "fit",
     "from_matlab",
@@ -61,6 +63,7 @@ _HOMES = {
     "models.response": ["Response"],
     "models.structures": ["NARX", "StateSpace"],
     "training.fit": ["fit"],
+    "validation.ranking": ["compare"],
     "validation.report": ["Report", "validate"],
 }
 

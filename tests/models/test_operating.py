@@ -126,7 +126,7 @@ def test_what_cannot_be_reached_is_refused():
         (first_order(0.5, 0.0).steady_input, 1.0, "out of the model's reach"),
         (limited.steady_input, 5.0, "beyond the model's limits"),
         (limited.steady_state, 3.0, "beyond the model's limits"),
-        (first_order(1.0).steady_state, 1.0, "do not come to rest"),
+        (first_order(1.0).steady_state, 1.0, "'y' integrates"),
         (trained.steady_input, 10.0, "'u' = 5, far outside the training data's 0 to 1"),
         (trained.steady_input, np.nan, "at least one output"),
         (random_model("nar").steady_input, 1.0, "no inputs"),

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import freerun as fr
-from freerun.cli import exchange, fitting, planning, running
+from freerun.cli import comparing, exchange, fitting, planning, running
 from freerun.cli.console import plain_messages
 from freerun.cli.options import with_option_groups
 
@@ -26,6 +26,7 @@ for _command in (
     fitting.demo,
     fitting.fit,
     running.validate,
+    comparing.compare,
     running.simulate,
     running.predict,
     running.forecast,

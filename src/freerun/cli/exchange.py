@@ -14,8 +14,13 @@ from freerun.files import MODEL_FILE
 
 
 def show(model_file: ModelFile) -> None:
-    """Describe a model, how it was fitted, and its held-out scores."""
-    print(description(fr.load(model_file)))
+    """Describe a model, how it was fitted, its held-out scores and its gains."""
+    from freerun.validation.gain_table import gains_text
+
+    model = fr.load(model_file)
+    print(description(model))
+    if len(model.inputs):
+        print(f"\n{gains_text(model)}")
 
 
 def export(

@@ -14,12 +14,13 @@ from typer import Option
 
 from freerun.cli.console import say
 from freerun.errors import FileError, OptionError
-from freerun.files import FileKind, check_replaceable, replacing, table_file
+from freerun.files import PLOT_FILE, FileKind, check_replaceable, replacing, table_file
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Force = Annotated[bool, Option("--force", help="Replace the output file, whatever it holds.")]
+PlotOutput = Annotated[Path | None, Option("--plot", metavar="PNG", help="Also draw the result.")]
 
 _OTHER_FORMATS = {".xlsx", ".xls", ".mat", ".parquet", ".json"}
 
@@ -53,6 +54,14 @@ def write_csv(table: pd.DataFrame, path: Path | None, force: bool) -> None:
     with replacing(path, table_file(header), force) as scratch, scratch.open("wb") as file:
         _write(header, columns, file)
     say(f"Wrote {len(table):,} rows to {path}")
+
+
+def write_plot(figure: Any, path: Path, force: bool) -> None:
+    if path.suffix.lower() != ".png":
+        raise OptionError(f"plots are written as PNG, so {path} would be misnamed; end it in .png")
+    with replacing(path, PLOT_FILE, force) as scratch:
+        figure.savefig(scratch, dpi=120)
+    say(f"Wrote the plot to {path}")
 
 
 def _header(names: list[str]) -> bytes:

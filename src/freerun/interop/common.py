@@ -3,22 +3,11 @@
 import re
 import unicodedata
 import zlib
-from collections.abc import Iterable
-from importlib import import_module
-from typing import Any
 
 import numpy as np
 
-from freerun.errors import MissingExtraError, OptionError
+from freerun.errors import OptionError
 from freerun.models.model import Model
-
-
-def require(module: str, purpose: str, package: str | None = None) -> Any:
-    try:
-        return import_module(module)
-    except ImportError as error:
-        package = package or module
-        raise MissingExtraError(f"{purpose} needs {package}: pip install {package}") from error
 
 
 def identifier(text: str) -> str:
@@ -29,16 +18,6 @@ def identifier(text: str) -> str:
         plain += f"_{zlib.crc32(ascii(decomposed).encode()):08x}"
     name = re.sub(r"\W+", "_", plain).strip("_")
     return name if name[:1].isalpha() else f"model_{name}".rstrip("_")
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """The names, with underscores added to those that are empty or already taken."""
-    taken: list[str] = []
-    for name in names:
-        while not name or name in taken:
-            name += "_"
-        taken.append(name)
-    return taken
 
 
 def check_single(model: Model) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from freerun.data.record import Array, Record
-from freerun.interop.common import require
+from freerun.extras import require
 from freerun.models.structures import Structure
 from freerun.training.fit import fit
 

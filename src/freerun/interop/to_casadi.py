@@ -7,7 +7,7 @@ import numpy as np
 
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
-from freerun.interop.common import require
+from freerun.extras import require
 from freerun.models.lowering import routine
 from freerun.models.model import Model, check_model
 from freerun.models.operations import Pick, Term, Vector

@@ -3,7 +3,7 @@
 from typing import Any
 
 from freerun.data.record import Array
-from freerun.interop.common import distinct, require
+from freerun.extras import control_signals, require
 from freerun.models.model import Model, check_model
 from freerun.models.stepper import Stepper
 
@@ -24,10 +24,5 @@ def to_control(model: Model, name: str | None = None) -> Any:
     def output(time: float, state: Array, u: Array, parameters: Any) -> Array:
         return Stepper(model, state).step(u)
 
-    inputs, outputs = (
-        distinct(label.replace(".", "_") for label in labels) for labels in (model.input_names, model.output_names)
-    )
-    dt = True if model.dt is None else model.dt  # python-control's mark for an unknown sample time
-    return control.NonlinearIOSystem(
-        update, output, inputs=inputs, outputs=outputs, states=model.program.state_size, dt=dt, name=name
-    )
+    signals = control_signals(model.input_names, model.output_names, model.dt)
+    return control.NonlinearIOSystem(update, output, states=model.program.state_size, name=name, **signals)

@@ -6,7 +6,8 @@ import zipfile
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from freerun.errors import OptionError
-from freerun.interop.common import distinct, identifier
+from freerun.extras import distinct
+from freerun.interop.common import identifier
 from freerun.interop.fmu_binary import binaries
 from freerun.interop.to_c import c_files, render
 from freerun.models.lowering import scaling

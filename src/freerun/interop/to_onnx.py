@@ -8,7 +8,8 @@ import numpy as np
 
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
-from freerun.interop.common import check_single, identifier, require
+from freerun.extras import require
+from freerun.interop.common import check_single, identifier
 from freerun.models.lowering import routine
 from freerun.models.model import Model
 from freerun.models.operations import Pick, Term

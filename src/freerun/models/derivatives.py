@@ -1,45 +1,81 @@
-"""The lowered operations on numbers that carry their derivatives along (forward mode)."""
+"""The lowered operations on numbers that carry their derivatives along (forward mode).
+
+A *jet* is a row: a value, and then its derivative by each of the unknowns. Most of a state is only passed along
+a delay line, so an element that is still one of the unknowns is kept as that unknown's number, and zero as None.
+Memory then grows with the lags, and not with their square.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit
 
 from freerun.arrays import Array
 from freerun.engine.wiring import Activation
 from freerun.models.operations import Pick, Term
 
+Element = Array | int | None
+Elements = Sequence[Element] | Array
+
 
 def jet(values: Array, slopes: Array) -> Array:
-    """A row for each element: its value, and then its derivative by each of the unknowns."""
     return np.column_stack([values, slopes])
 
 
-def _constant(values: Array, like: Array) -> Array:
-    return jet(values, np.zeros((len(values), like.shape[1] - 1)))
-
-
 class Jets:
-    """`Operations` on jets. With `limits` off nothing is clipped, so a solver never meets a flat side."""
+    """`Operations` at `point`, the values of the unknowns. With `limits` off nothing is clipped."""
 
-    def __init__(self, limits: bool = True) -> None:
-        self.limits = limits
+    def __init__(self, point: Array, limits: bool = True) -> None:
+        self.point, self.limits = point, limits
 
-    def select(self, name: str, picks: Sequence[Pick]) -> Array:
-        zero = np.zeros(next(pick for pick in picks if pick)[0].shape[1])
-        return np.array([pick[0][pick[1]] if pick else zero for pick in picks])
+    def constant(self, values: Array) -> Array:
+        return jet(values, np.zeros((len(values), len(self.point))))
+
+    def dense(self, vector: Elements) -> Array:
+        """A jet for each element."""
+        return vector if isinstance(vector, np.ndarray) else self._product(np.eye(len(vector)), vector)
+
+    def split(self, vector: Elements) -> tuple[Array, sparse.csr_array]:
+        """The values, and their Jacobian."""
+        values, columns, slopes = np.zeros(len(vector)), [], []
+        for at, element in enumerate(vector):
+            if isinstance(element, np.ndarray):
+                values[at] = element[0]
+                columns.append(np.flatnonzero(element[1:]))
+                slopes.append(element[1:][columns[-1]])
+            else:
+                values[at] = 0.0 if element is None else self.point[element]
+                columns.append(np.array([] if element is None else [element], dtype=np.int64))
+                slopes.append(np.ones(len(columns[-1])))
+        rows = np.concatenate(slopes), np.concatenate(columns), np.cumsum([0, *map(len, columns)])
+        return values, sparse.csr_array(rows, shape=(len(vector), len(self.point)))
+
+    def _product(self, matrix: Array, vector: Elements) -> Array:
+        if isinstance(vector, np.ndarray):
+            return matrix @ vector
+        computed = {at: element for at, element in enumerate(vector) if isinstance(element, np.ndarray)}
+        passed = {at: element for at, element in enumerate(vector) if isinstance(element, int)}
+        weights, unknowns = matrix[:, list(passed)], np.array(list(passed.values()), dtype=np.int64)
+        result = self.constant(weights @ self.point[unknowns])
+        np.add.at(result.T, 1 + unknowns, weights.T)
+        return result + matrix[:, list(computed)] @ np.array(list(computed.values())) if computed else result
+
+    def select(self, name: str, picks: Sequence[Pick]) -> list[Element]:
+        return [pick[0][pick[1]] if pick else None for pick in picks]
 
     def affine(self, name: str, bias: Array, terms: Sequence[Term]) -> Array:
-        return sum((matrix @ vector for matrix, vector in terms), _constant(bias, terms[0][1]))
+        return sum((self._product(*term) for term in terms), self.constant(bias))
 
-    def add(self, name: str, left: Array, right: Array, sign: int) -> Array:
-        return left + sign * right
+    def add(self, name: str, left: Elements, right: Elements, sign: int) -> Array:
+        return self.dense(left) + sign * self.dense(right)
 
-    def fill(self, name: str, values: Array, fallback: Array | None) -> Array:
-        return np.where(np.isnan(values[:, :1]), 0.0 if fallback is None else fallback, values)
+    def fill(self, name: str, values: Elements, fallback: Elements | None) -> Array:
+        values = self.dense(values)
+        return np.where(np.isnan(values[:, :1]), 0.0 if fallback is None else self.dense(fallback), values)
 
-    def normalise(self, name: str, values: Array, offset: Array, scale: Array) -> Array:
-        return (values - _constant(offset, values)) / scale[:, None]
+    def normalise(self, name: str, values: Elements, offset: Array, scale: Array) -> Array:
+        return (self.dense(values) - self.constant(offset)) / scale[:, None]
 
     def layer(self, name: str, bias: Array, term: Term, activation: Activation) -> Array:
         sums = self.affine(name, bias, [term])
@@ -47,13 +83,14 @@ class Jets:
         slopes = 1 - values**2 if activation == "tanh" else values * (1 - values)
         return jet(values, slopes * sums[:, 1:])
 
-    def clip(self, values: Array, lower: Array, upper: Array) -> Array:
+    def clip(self, values: Elements, lower: Array, upper: Array) -> Array:
+        values = self.dense(values)
         clipped = values[:, 0].clip(lower, upper) if self.limits else values[:, 0]
         return jet(clipped, values[:, 1:] * (clipped == values[:, 0])[:, None])
 
-    def count(self, name: str, counts: Array, measured: Array | None, most: int) -> Array:
-        present = 0 if measured is None else ~np.isnan(measured[:, 0])
-        return _constant((np.floor(counts[:, 0] + 0.5) + present).clip(0, most), counts)
+    def count(self, name: str, counts: Elements, measured: Elements | None, most: int) -> Array:
+        present = 0 if measured is None else ~np.isnan(self.dense(measured)[:, 0])
+        return self.constant((np.floor(self.dense(counts)[:, 0] + 0.5) + present).clip(0, most))
 
-    def scheduled(self, name: str, gains: Array, count: Array, value: Array) -> Array:
-        return np.outer(gains[int(count[0, 0])], value)
+    def scheduled(self, name: str, gains: Array, count: Elements, value: Elements) -> Array:
+        return np.outer(gains[int(self.dense(count)[0, 0])], self.dense(value))

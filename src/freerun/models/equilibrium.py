@@ -1,53 +1,100 @@
-"""The equations of a model's equilibria, in scaled units.
+"""The equations of a plant's equilibria, in scaled units.
 
-At an equilibrium every delay line holds one level, so the *levels* are the inputs and each member's outputs
-and hidden states, however long the lags. Each computed signal gives one equation: a step leaves it as it is.
-Members never agree exactly on the input that stops an integrating output. So they share one level for it,
-and its one equation is that their mean does not drift.
+At an equilibrium every delay line holds one level, so the *levels* are the inputs and the signals that each member
+computes, however long the lags. Each computed signal gives one equation: a step leaves it as it is.
+Members never agree exactly on the input that stops an integrator. So they share one level for it, and its one
+equation is that their mean does not drift.
 """
 
 from __future__ import annotations
 
-import numpy as np
-from scipy.optimize import least_squares
+from collections.abc import Hashable
 
-from freerun.arrays import Array, Indices, Mask
+import numpy as np
+from scipy import sparse
+from scipy.optimize import least_squares
+from scipy.sparse.csgraph import connected_components
+
+from freerun.arrays import Array, Mask
 from freerun.engine.runnable import RUNAWAY
 from freerun.engine.segments import Segments
-from freerun.engine.wiring import Tap
-from freerun.models.derivatives import Jets, jet
+from freerun.models.derivatives import Element, Jets, jet
+from freerun.models.dynamics import Dynamics
 from freerun.models.ensemble import Ensemble, scaling, shares
-from freerun.models.member import wired
+from freerun.models.member import Member
 
 _SETTLING_STEPS = 3000
 _MAX_EVALUATIONS = 100
+_ROUNDING = 1e-12
+_GENERIC = 0.137  # a level at which no slope vanishes by symmetry
+
+
+class _Signals:
+    """What one member's plant computes. Its own unknowns are the inputs, and then these signals."""
+
+    def __init__(self, plant: Dynamics) -> None:
+        self.plant, self.wired, n_inputs = plant, isinstance(plant, Member), plant.n_inputs
+        jets = Jets(np.full(n_inputs + plant.state_size, _GENERIC))
+        after, _ = plant.lower_step(jets, range(n_inputs, len(jets.point)), range(n_inputs))
+        self.positions: list[int] = []  # where the state holds each signal's newest value
+        self.held: list[int | None] = []  # the unknown that each element of the state holds
+        for at, element in enumerate(after):
+            if element is None or (isinstance(element, int) and element < n_inputs + at):
+                self.held.append(element if element is None or element < n_inputs else self.held[element - n_inputs])
+            else:
+                self.held.append(n_inputs + len(self.positions))
+                self.positions.append(at)
+
+    def step(self, point: Array) -> tuple[Array, Array]:
+        """Jets of how far a step moves each signal, and of the outputs."""
+        n_inputs = self.plant.n_inputs
+        jets = Jets(point, limits=not self.wired)  # a network's limits are no physics, and would leave a solver flat
+        after, y = self.plant.lower_step(jets, self.held, range(n_inputs))
+        newest: list[Element] = [after[at] for at in self.positions]
+        return jets.add("drift", newest, range(n_inputs, len(point)), -1), jets.dense(y)
+
+    def integrators(self) -> list[int]:
+        """The signals that nothing pulls back to a level: neither they themselves, nor others that they act on."""
+        n_inputs = self.plant.n_inputs
+        slopes = self.step(np.full(n_inputs + len(self.positions), _GENERIC))[0][:, 1 + n_inputs :]
+        acts = np.abs(slopes) > _ROUNDING
+        _, loops = connected_components(sparse.csr_array(acts), connection="strong")
+        found = np.flatnonzero((np.bincount(loops)[loops] == 1) & ~acts.diagonal()).tolist()
+        return sorted({*found, *(self.plant.integrating if self.wired else ())})
+
+    def identity(self, signal: int) -> Hashable:
+        """Equal for the same quantity in different members, which a network's hidden states never are."""
+        return (id(self), signal) if self.wired and signal >= self.plant.n_outputs else signal
+
+    def within_limits(self, values: Array) -> bool:
+        limits = self.plant.limits if self.wired else np.array([-np.inf, np.inf])
+        lower, upper = limits.clip(-RUNAWAY / 2, RUNAWAY / 2)
+        return bool(((lower < values) & (values < upper)).all())
 
 
 class Balance:
-    """Levels are laid out as the inputs, the integrating outputs, and then each member's own signals."""
+    """Levels are laid out as the inputs, the integrators, and then each member's own signals."""
 
     def __init__(self, model: Ensemble) -> None:
         self.model, n_inputs = model, len(model.inputs)
-        self.integrating = sorted({output for member in model.members for output in member.integrating})
-        self.inputs = slice(0, n_inputs)
-        self.shared = slice(n_inputs, n_inputs + len(self.integrating))
+        self._members = [_Signals(member.plant) for member in model.members]
+        shared = list(dict.fromkeys(each.identity(signal) for each in self._members for signal in each.integrators()))
+        self.inputs, self.shared = slice(0, n_inputs), slice(n_inputs, n_inputs + len(shared))
         self.size = self.shared.stop
-        self._signals: list[Indices] = []  # by member: the level of each computed signal
-        self._newest: list[Indices] = []  # by member: where its state holds each computed signal
-        held = []
-        for member in (wired(each, "this search for steady states") for each in model.members):
-            lines, state = member.computed_lines, member.wiring.state
-            signals = [self._place(signal, signal in member.integrating) for signal in range(len(lines))]
-            level = dict(zip(lines, signals, strict=True)) | {("input", i): i for i in range(n_inputs)}
-            held += [level.get((source, channel), -1) for source, channel, _ in state]
-            held += [-1] * member.network.tail_size
-            self._signals.append(np.array(signals))
-            self._newest.append(np.array([state.index(Tap(*line, 1)) for line in lines]))
-        self._spread = np.equal.outer(held, np.arange(self.size)).astype(float)  # residuals and disturbances hold zero
+        self._unknowns = []  # by member: the level of each of its own unknowns
+        held: dict[int, int] = {}
+        for each, (member, share) in zip(self._members, shares(model), strict=True):
+            places = {signal: n_inputs + shared.index(each.identity(signal)) for signal in each.integrators()}
+            own = [*range(n_inputs), *(places.get(at, -1) for at in range(len(each.positions)))]
+            own = [self._new_level() if level < 0 else level for level in own]
+            self._unknowns.append(np.array(own, dtype=np.int64))
+            pairs = zip(member.plant_positions, each.held, strict=True)
+            held |= {share[at]: own[unknown] for at, unknown in pairs if unknown is not None}
+        cells = np.array([list(held), list(held.values())], dtype=np.int64)  # residuals and disturbances hold zero
+        self._spread = sparse.csr_array((np.ones(len(held)), tuple(cells)), (model.program.state_size, self.size))
+        self._sharers = np.bincount(np.concatenate(self._unknowns), minlength=self.size)
 
-    def _place(self, signal: int, integrating: bool) -> int:
-        if integrating:
-            return self.shared.start + self.integrating.index(signal)
+    def _new_level(self) -> int:
         self.size += 1
         return self.size - 1
 
@@ -58,15 +105,25 @@ class Balance:
         """The mean of each delay line; zero for an input that has none."""
         return state @ self._spread / np.maximum(self._spread.sum(axis=0), 1)
 
+    def step(self, levels: Array) -> tuple[Array, Array]:
+        """Jets of how far a step moves each level, and of the outputs."""
+        drift, outputs = np.zeros((self.size, 1 + self.size)), np.zeros((len(self.model.outputs), 1 + self.size))
+        for member, own in zip(self._members, self._unknowns, strict=True):
+            moved, y = member.step(levels[own])
+            columns = np.concatenate([[0], 1 + own])
+            drift[np.ix_(own[self.inputs.stop :], columns)] += moved
+            outputs[:, columns] += y
+        return drift / self._sharers[:, None], outputs / len(self._members)
+
     def outputs(self, levels: Array) -> Array:
-        return np.mean([levels[own[: len(self.model.outputs)]] for own in self._signals], axis=0)
+        return self.step(levels)[1][:, 0]
 
     def beyond_limits(self, levels: Array) -> Mask:
         """The levels of each member that has one on or past a limit."""
         beyond = np.zeros(self.size, dtype=bool)
-        for member, own in zip(self.model.members, self._signals, strict=True):
-            lower, upper = member.limits.clip(-RUNAWAY / 2, RUNAWAY / 2)
-            beyond[own] |= not ((lower < levels[own]) & (levels[own] < upper)).all()
+        for member, unknowns in zip(self._members, self._unknowns, strict=True):
+            own = unknowns[self.inputs.stop :]
+            beyond[own] |= not member.within_limits(levels[own])
         return beyond
 
     def settled(self, levels: Array) -> Array:
@@ -78,21 +135,11 @@ class Balance:
         ended[: self.shared.stop] = levels[: self.shared.stop]
         return np.where(self.beyond_limits(ended * (1 + 1e-9)), levels, ended)  # a mean rounds off a limit
 
-    def drift(self, levels: Array) -> Array:
-        """A jet of how much one step moves each level."""
-        current = jet(levels, np.eye(self.size))
-        state, moved = self.state(current), np.zeros_like(current)
-        for (member, share), own, newest in zip(shares(self.model), self._signals, self._newest, strict=True):
-            after, _ = member.lower_step(Jets(limits=False), state[share], current[self.inputs])
-            moved[own] += after[newest] - current[own]
-        moved[self.shared] /= len(self.model.members)
-        return moved
-
     def solve(self, start: Array, target: Array | None = None) -> tuple[Array, float]:
         """The levels that come nearest to balancing, and their largest imbalance.
 
-        Without a target, the inputs and integrating outputs are held. With one they are free, and the outputs
-        that are not NaN in it must meet it.
+        Without a target, the inputs and integrators are held. With one they are free, and the outputs that are
+        not NaN in it must meet it.
         """
         free = slice(self.shared.stop if target is None else 0, None)
         levels = start.copy()
@@ -101,13 +148,14 @@ class Balance:
 
         def equations(unknowns: Array) -> Array:
             levels[free] = unknowns
-            rows = self.drift(levels)[free]
+            drift, y = self.step(levels)
             if target is None:
-                return rows
-            misses = jet(self.outputs(levels) - target, self.outputs(np.eye(self.size)))
-            return np.vstack([rows[self.inputs.stop :], misses[~np.isnan(target)]])
+                return drift[free]
+            return np.vstack([drift[self.inputs.stop :], jet(y[:, 0] - target, y[:, 1:])[~np.isnan(target)]])
 
         with np.errstate(all="ignore"):  # the solver divides by a gradient that may vanish exactly
+            if not np.isfinite(equations(start[free])).all():
+                return levels, np.inf
             found = least_squares(
                 lambda x: equations(x)[:, 0], start[free], lambda x: equations(x)[:, 1:][:, free],
                 method="dogbox", ftol=1e-10, xtol=1e-14, gtol=None, max_nfev=_MAX_EVALUATIONS,

@@ -27,7 +27,9 @@ from freerun.models.stepper import Stepper
 from freerun.models.structures import NARX, Structure, check_size, structure_of, wire
 
 if TYPE_CHECKING:
+    from freerun.models.linear import LinearModel
     from freerun.models.operating import Linearization, SteadyState
+    from freerun.models.steps import StepResponse
 
 Records = Record | Sequence[Record]
 
@@ -167,6 +169,30 @@ class Model(Ensemble):
         from freerun.models import operating
 
         return operating.steady_input(self, y, near)
+
+    def gains(self, u: Any = None) -> pd.DataFrame:
+        """By (input, output): the plant's gain with a 90% interval, its time constant and its dead time.
+
+        They hold for small changes from the steady state under `u`, by default the middle of the training range.
+        """
+        from freerun.models.gains import gains
+
+        return gains(self, u)
+
+    def step_response(self, u: Any = None, size: Any = None, steps: int | None = None) -> StepResponse:
+        """The plant's response to a step in each input from the steady state under `u`, per unit of that step.
+
+        The steps are small unless `size` is given, and the responses last until they settle unless `steps` is.
+        """
+        from freerun.models.steps import step_response
+
+        return step_response(self, u, size, steps)
+
+    def linear(self, u: Any = None, order: int | None = None) -> LinearModel:
+        """The plant, linearised at the steady state under `u`, at the lowest order that matches it within 1%."""
+        from freerun.models.linear import linear
+
+        return linear(self.plant, u, order)
 
     def _last_experiment(self, history: Records) -> Record:
         history = Record.join(history)

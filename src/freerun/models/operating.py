@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
-from freerun.arrays import Array
+from freerun.arrays import Array, Indices
 from freerun.data.channels import quoted
+from freerun.engine.segments import Segments
 from freerun.errors import OptionError
 from freerun.models.alignment import one_sample
 from freerun.models.checks import frozen
-from freerun.models.derivatives import Jets, jet
+from freerun.models.derivatives import Jets
 from freerun.models.ensemble import Ensemble, scaling, shares
 from freerun.models.equilibrium import Balance
 from freerun.models.lowering import step
@@ -22,6 +26,8 @@ from freerun.models.running import rest_states
 _TOLERANCE = 1e-10  # of the change in one step, in scaled units
 _TRIAL_INPUTS, _TRIED = 16, 4  # the search for an input starts from the best few of a spread of inputs
 _EXTRAPOLATION = 0.5  # how far past its training range an input may lie, as a fraction of that range
+_LARGEST_LOOP = 1_000  # states whose eigenvalues take under a second
+_NUDGE, _ROUNDS = 1e-6, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,12 +36,17 @@ class Linearization:
     `next_state + A dx + B du` and `y + C dx + D du`. Inputs and outputs are in the user's units.
     """
 
-    A: Array
+    sparse_A: sparse.csr_array
     B: Array
     C: Array
     D: Array
     next_state: Array
     y: Array
+
+    @cached_property
+    def A(self) -> Array:
+        """It is built on first use, since its size is the square of the lags."""
+        return self.sparse_A.toarray()
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,23 +61,34 @@ class SteadyState:
 
 def linearize(model: Ensemble, state: Any, u: Any) -> Linearization:
     size = model.program.state_size
-    point = np.concatenate([frozen("the state", state, (size,)), one_sample(model, u, "input")])
-    after, y = step(Jets(), model, *np.vsplit(jet(point, np.eye(len(point))), [size]))
-    (next_state, a, b), (outputs, c, d) = (np.hsplit(rows, [1, 1 + size]) for rows in (after, y))
-    return Linearization(a, b, c, d, next_state[:, 0], outputs[:, 0])
+    jets = Jets(np.concatenate([frozen("the state", state, (size,)), one_sample(model, u, "input")]))
+    (next_state, ab), (y, cd) = map(jets.split, step(jets, model, range(size), range(size, len(jets.point))))
+    c, d = np.hsplit(cd.toarray(), [size])
+    return Linearization(ab[:, :size], ab[:, size:].toarray(), c, d, next_state, y)
 
 
 def steady_state(model: Ensemble, u: Any, near: Any) -> SteadyState:
     balance, u = Balance(model), one_sample(model, u, "input")
-    start = _start(balance, near, u, np.full(len(model.outputs), np.nan))
-    start[balance.inputs] = _scaled(model, u, "input")
+    levels = _balanced(balance, u, near)
+    _refuse_drift(balance, levels, u)
+    return _found(balance, levels, u)
+
+
+def operating_state(model: Ensemble, u: Array) -> Array:
+    """The steady state under `u`, except that an integrator is caught at its usual level, and may be moving."""
+    balance = Balance(model)
+    return balance.state(_balanced(balance, u, None))
+
+
+def _balanced(balance: Balance, u: Array, near: Any) -> Array:
+    start = _start(balance, near, u, np.full(len(balance.model.outputs), np.nan))
+    start[balance.inputs] = _scaled(balance.model, u, "input")
     # Unless told where to look, find the equilibrium that the model itself settles in.
     starts = [start, balance.settled(start)]
     reason = "its outputs do not come to rest there"
     for levels, imbalance in map(balance.solve, starts if near is not None else starts[::-1]):
         if imbalance < _TOLERANCE and not balance.beyond_limits(levels).any():
-            _refuse_drift(balance, levels, u)
-            return _found(balance, levels, u)
+            return levels
         if imbalance < _TOLERANCE:
             reason = "it would lie beyond the model's limits"
     raise OptionError(f"found no steady state for u = {_listed(u)}: {reason}")
@@ -117,7 +139,8 @@ def _starts_towards(balance: Balance, near: Any, y: Array) -> Iterator[Array]:
 
 def _miss(balance: Balance, y: Array) -> str:
     n_inputs = len(balance.model.inputs)
-    if len({*np.flatnonzero(~np.isnan(y)), *balance.integrating}) > n_inputs:
+    integrating = (output for member in balance.model.members for output in member.integrating)
+    if len({*np.flatnonzero(~np.isnan(y)), *integrating}) > n_inputs:
         return f"{n_inputs} input(s) cannot set more outputs than that; give NaN for those that may be free"
     return "it is out of the model's reach"
 
@@ -136,22 +159,43 @@ def _objection(balance: Balance, levels: Array, u: Array) -> str:
 
 
 def _refuse_drift(balance: Balance, levels: Array, u: Array) -> None:
-    model, drift = balance.model, balance.drift(levels)[balance.shared, 0]
+    model, (drift, y) = balance.model, balance.step(levels)
+    drift = drift[balance.shared, 0]
     if np.abs(drift).max(initial=0) > 10 * _TOLERANCE * max(1.0, np.abs(levels).max()):
-        rates = drift * scaling(model, "output")[1, balance.integrating]
+        rates = y[:, 1:][:, balance.shared] @ drift * scaling(model, "output")[1]
+        moving = [name for name, rate in zip(model.output_names, rates, strict=True) if rate]
+        what = f"{quoted(moving)} integrates, and moves by {_listed(rates[rates != 0])} a sample"
         raise OptionError(
-            f"there is no steady state for u = {_listed(u)}: {quoted(model.integrating)} integrates, and "
-            f"moves by {_listed(rates)} a sample; steady_input(y) gives the input that holds it still"
+            f"there is no steady state for u = {_listed(u)}: {what if moving else 'a state integrates'}; "
+            "steady_input(y) gives the input that holds it still"
         )
 
 
 def _found(balance: Balance, levels: Array, u: Array) -> SteadyState:
     model, state = balance.model, balance.state(levels)
     offset, scale = scaling(model, "output")
-    a = linearize(model, state, u).A
-    plants = [[own[at] for at in member.plant_positions] for member, own in shares(model)]
-    radius = max(np.abs(np.linalg.eigvals(a[np.ix_(own, own)])).max() for own in plants)
-    return SteadyState(state, u, offset + scale * balance.outputs(levels), bool(radius < 1 - 1e-9))
+    return SteadyState(state, u, offset + scale * balance.outputs(levels), _is_stable(model, state, u))
+
+
+def _is_stable(model: Ensemble, state: Array, u: Array) -> bool:
+    """The eigenvalues are those of each feedback loop, which leaves out the delay lines of the inputs."""
+    own = np.array([share[at] for member, share in shares(model) for at in member.plant_positions])
+    a = linearize(model, state, u).sparse_A[own][:, own]
+    _, loops = connected_components(a, connection="strong")
+    sizes = np.bincount(loops)
+    if sizes.max(initial=0) > _LARGEST_LOOP:
+        return _nudge_fades(model, state, u, own, _ROUNDS * sizes.max())
+    blocks = (np.flatnonzero(loops == loop) for loop in np.flatnonzero(sizes > 1))
+    poles = [a.diagonal()[sizes[loops] == 1], *(np.linalg.eigvals(a[at][:, at].toarray()) for at in blocks)]
+    return bool(np.abs(np.concatenate(poles)).max(initial=0) < 1 - 1e-9)
+
+
+def _nudge_fades(model: Ensemble, state: Array, u: Array, positions: Indices, steps: int) -> bool:
+    nudged = state.copy()
+    nudged[positions] += _NUDGE * np.random.default_rng(0).uniform(size=len(positions))
+    unread, segments = np.empty((0, len(model.outputs))), Segments.free_run(0, steps)
+    (ended,) = model.program.run(np.tile(u, (steps, 1)), unread, segments, nudged[None]).states
+    return bool(np.abs(ended - state)[positions].max() < _NUDGE / 2)
 
 
 def _listed(values: Array) -> str:

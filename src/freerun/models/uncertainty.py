@@ -1,0 +1,27 @@
+"""Intervals from a model's replicates, each of which was fitted with one part of the log left out (the jackknife)."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import stdtrit
+
+from freerun.arrays import Array
+from freerun.errors import OptionError
+
+if TYPE_CHECKING:
+    from freerun.models.model import Model
+
+LEVEL = 0.9
+
+
+def half_widths(model: "Model", quantity: Callable[["Model"], Array]) -> Array | float:
+    """Of the interval around the model's own value of the quantity. NaN for a model without replicates."""
+    count = len(model.replicates)
+    if count < 2:
+        return np.nan
+    with suppress(OptionError):
+        values = np.array([quantity(replicate.plant) for replicate in model.replicates])
+        return stdtrit(count - 1, (1 + LEVEL) / 2) * np.sqrt((count - 1) * values.var(axis=0))
+    return np.inf  # some replicate has no steady state there, so the log leaves everything open
