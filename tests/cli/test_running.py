@@ -39,6 +39,22 @@ def test_chosen_columns_map_in_order_unless_they_bear_the_models_names(run, mode
     assert "Using 'c', 'd' as 'level', 'heat'" in result.err
 
 
+def test_a_column_that_bears_a_models_name_keeps_it_among_others(run, log):
+    log.rename(columns={"pump": "P1"}).to_csv("other.csv")
+    assert run("simulate model.json other.csv --inputs valve,P1").out == run("simulate model.json log.csv").out
+
+
+def test_logs_in_different_units_are_refused(run, log):
+    for unit in ("cm", "m"):
+        log.rename(columns={"level": f"level [{unit}]"}).to_csv(f"{unit}.csv")
+    assert "units" in run("fit cm.csv m.csv --inputs pump --outputs level -o new.json", fails=True).err
+
+
+def test_header_names_the_row(run, log):
+    Path("other.csv").write_text(log.to_csv().replace("\n", "\nwhen,a,b,c,d\n", 1))
+    assert run("simulate model.json other.csv --header 1").out == run("simulate model.json log.csv").out
+
+
 def test_simulate_needs_no_outputs(run, log):
     log[["pump", "valve"]].to_csv("plan.csv")
     assert "training mean" in run("simulate model.json plan.csv -o out.csv").err

@@ -252,3 +252,104 @@ def test_future_inputs_are_never_made_up(read_text):
     assert read_text(content).u[:, 0].tolist() == [1, 3, 5]
     with pytest.raises(fr.DataError, match="future inputs are missing in 1 row, first for 'u' at row 5"):
         read_text(content, forecast=True)
+
+
+@pytest.mark.parametrize(("name", "step", "dt"), [("Runtime (s)", 5, 5), ("x", 0.25, 0.25), ("Laufzeit [min]", 1, 60)])
+def test_an_even_column_is_the_time_whatever_its_name(read_text, name, step, dt):
+    assert read_text(log(np.arange(9) * step, name)).dt == dt
+    assert read_text(log(np.arange(9)[::-1] * step, name)).y[:, 0].tolist() == list(range(18, 9, -1))
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("k", range(9)),
+        ("depth [cm]", range(0, 18, 2)),
+        ("time left", range(9, 0, -1)),
+        ("ramp", np.arange(400).clip(0, 150) / 2),
+    ],
+)
+def test_a_note_says_when_no_time_was_found(read_text, name, values):
+    record = read_text(log(values, name))
+    assert record.dt is None and "No time column" in record.notes[0]
+
+
+@pytest.mark.parametrize(("name", "step"), [("Time(m)", 1), ("timestamp", 10_000)])
+def test_an_unclear_unit_is_asked_for(read_text, name, step):
+    with pytest.raises(fr.DataError, match="time_unit="):
+        read_text(log(21_000_000 + np.arange(9) * step, name))
+
+
+def test_max_gap_counts_samples_at_the_rate_asked_for():
+    times = np.r_[:200, 300:500]
+    assert (read_rows(times).breaks, read_rows(times, dt=10).breaks) == ((200,), ())
+
+
+def test_each_signal_keeps_its_own_clock(read_text):
+    record = read_text("Time,u,Time,y\n" + "".join(f"{k + 5},{k + 5},{k},{k}\n" for k in range(20)))
+    assert_array_equal(record.u[:15], record.y[:15])
+    assert record.index[0] == 5
+
+
+@pytest.mark.parametrize("steps", [[1.0] * 100 + [1.4] * 100, 2 + np.sin(np.arange(200) / 9)], ids=["two", "solver"])
+def test_a_step_that_varies_is_interpolated(steps):
+    times = np.cumsum(steps)
+    record = read_rows(times, 2 * times, 3 * times)
+    assert_allclose(np.diff(record.index), record.dt)
+    assert_allclose(np.hstack([record.u, record.y]), np.outer(record.index, [2, 3]))
+
+
+def test_extra_rows_do_not_bend_the_step():
+    times = np.sort(np.r_[np.arange(40) * 900, 2220, 2280, 9400, 20000])
+    record = read_rows(times, times, times)
+    assert (record.dt, record.y[:, 0].tolist()) == (900, list(range(0, 36000, 900)))
+
+
+def test_a_repeated_stamp_is_a_jump():
+    record = read_rows([0, 1, 2, 2, 3, 4], [0, 0, 0, 8, 8, 8], [5, 5, 5, 5, 6, 7])
+    assert record.u[:, 0].tolist() == [0, 0, 8, 8, 8]
+
+
+def test_an_input_written_on_change_holds():
+    u = np.full(200, NAN)
+    u[[0, 7, 50, 61, 140]] = [1, 4, 2, 5, 3]
+    assert_array_equal(read_rows(range(200), u).u[:, 0], pd.Series(u).ffill())
+
+
+def test_rows_written_on_change_hold():
+    u, y, kept = np.repeat(np.random.default_rng(0).uniform(0, 50, 12), 80), [0.0], [0]
+    for k in range(1, len(u)):
+        y.append(0.9 * y[-1] + 0.1 * u[k - 1])
+        kept += [k] if abs(y[k] - y[kept[-1]]) > 0.1 or u[k] != u[k - 1] else []
+    record = read_rows(kept, u[kept], np.array(y)[kept])
+    assert_array_equal(record.u[:, 0], u[: kept[-1] + 1])
+    assert_allclose(record.y[:, 0], y[: kept[-1] + 1], atol=0.1)
+
+
+def test_clock_times_without_colons(read_text):
+    record = read_text(log(pd.date_range("2024-01-01 23:50", periods=90, freq="10s").strftime("%H%M%S")))
+    assert (record.dt, len(record)) == (10, 90)
+
+
+def test_dates_in_three_columns(read_text):
+    days = pd.date_range("2023-12-20", periods=50)
+    content = "a,b,c,y\n" + "".join(f"{day:%Y,%m,%d},1\n" for day in days)
+    assert read_text(content, time=["a", "b", "c"]).index.tolist() == days.tolist()
+
+
+def test_dates_without_a_year_and_with_hour_24(read_text):
+    stamps = [f" {day}  {hour:02}:00:00" for day in ("12/30", "12/31", "01/01") for hour in range(1, 25)]
+    record = read_text(log(stamps, "Date/Time", ","))
+    assert (record.dt, len(record), record.breaks) == (3600, 72, ())
+
+
+def test_runs_between_empty_rows_can_be_split(read_text):
+    content = "u,y\n1,2\n3,4\nNaN,NaN\n5,6\n7,8\n"
+    assert any("max_gap=0" in note for note in read_text(content).notes)
+    assert read_text(content, max_gap=0).breaks == (2,)
+
+
+def test_parquet_keeps_a_range_index(tmp_path):
+    pd.DataFrame({"y": [1.0, 2, 3]}, pd.RangeIndex(10, 25, 5, name="time")).to_parquet(tmp_path / "a.parquet")
+    record = fr.read(tmp_path / "a.parquet")
+    assert (record.dt, record.index.tolist()) == (5, [10, 15, 20])

@@ -54,3 +54,32 @@ def test_joining_matches_channels_by_name_and_refuses_other_rates():
 def test_bad_signals_are_refused(arguments, message):
     with pytest.raises(DataError, match=message):
         Record(**arguments)
+
+
+@pytest.mark.parametrize("dt", [None, 60])
+@pytest.mark.parametrize(
+    "index",
+    [
+        pd.date_range("2024", periods=6, freq="min", tz="Asia/Tokyo"),
+        pd.timedelta_range(0, periods=6, freq="min"),
+        pd.Index(np.arange(6), name="time [min]"),
+    ],
+    ids=["dates", "durations", "numbers"],
+)
+def test_an_index_of_times_is_put_in_order_and_on_a_grid(index, dt):
+    frame = pd.DataFrame({"u": np.arange(6.0), "y": np.arange(6.0)}, index).drop(index[3])[::-1]
+    record = Record(frame["u"], frame["y"], dt)
+    assert (record.dt, record.index.tolist()) == (60, index.tolist())
+    np.testing.assert_array_equal(record.to_pandas().T, [[0, 1, 2, 2, 4, 5], [0, 1, 2, np.nan, 4, 5]])
+    assert any("reversed" in note for note in record.notes)
+
+
+def test_given_breaks_leave_the_rows_alone():
+    series = pd.Series([1, 2, 3, 4], pd.to_timedelta([0, 2, 0, 2], unit="s"))
+    record = Record(y=series, breaks=[2])
+    assert (record.dt, record.y[:, 0].tolist()) == (2, [1, 2, 3, 4])
+
+
+def test_an_index_without_a_step_is_refused():
+    with pytest.raises(DataError, match="give Record arrays"):
+        Record(y=pd.Series(np.arange(40.0), pd.to_timedelta(np.arange(40) // 4, unit="s")))

@@ -10,8 +10,8 @@ from typing import Any
 import freerun as fr
 from freerun.cli.console import say
 from freerun.cli.options import Reading, given, names
-from freerun.data.channels import Channels, find_name, quoted
-from freerun.errors import DataError
+from freerun.data.channels import Channels, find_name, quoted, refuse_other_units
+from freerun.errors import DataError, OptionError
 
 
 def read_all(files: Sequence[Path], reading: Reading, model: fr.Model | None = None) -> list[fr.Record]:
@@ -37,9 +37,17 @@ def _arguments(reading: Reading) -> dict[str, Any]:
     arguments |= {key: names(arguments[key]) for key in ("inputs", "outputs", "sheet", "time") if key in arguments}
     if arguments.get("time") == ["none"]:
         arguments["time"] = False
+    if reading.header is not None:
+        arguments["header"] = reading.header != "none" and _row_number(reading.header)
     if reading.delimiter == r"\t":
         arguments["delimiter"] = "\t"
     return arguments
+
+
+def _row_number(text: str) -> int:
+    if not text.isdecimal():
+        raise OptionError(f"--header takes a row, counted from 1, or none; got {text!r}")
+    return int(text)
 
 
 def _read(file: Path, arguments: dict[str, Any]) -> fr.Record:
@@ -52,7 +60,7 @@ def _read(file: Path, arguments: dict[str, Any]) -> fr.Record:
 def _lacks_outputs(model: fr.Model, file: Path, arguments: dict[str, Any]) -> bool:
     from freerun.data.reading import column_names
 
-    columns = column_names(file, **{key: arguments.get(key) for key in ("sheet", "delimiter", "encoding")})
+    columns = column_names(file, **{key: arguments.get(key) for key in ("sheet", "header", "delimiter", "encoding")})
     inputs = arguments["inputs"]  # a first sheet that lacks these too is only a cover
     has_inputs = inputs and all(name.isdecimal() or find_name(name, columns) is not None for name in inputs)
     return bool(has_inputs) and all(find_name(name, columns) is None for name in model.output_names)
@@ -66,7 +74,7 @@ def _relabelled(record: fr.Record, like: fr.Model | fr.Record, file: Path) -> fr
 
 
 def _labels(chosen: Channels, wanted: Channels, role: str, file: Path) -> Channels:
-    """Columns that bear the wanted names keep them, in any order. Others take them in order."""
+    """Columns that bear the wanted names keep them, in any order. Others take the remaining ones in order."""
     if len(chosen) != len(wanted):
         raise DataError(
             f"{file}: expected {len(wanted)} {role} column(s), for {quoted(wanted.names)}; got {quoted(chosen.names)}"
@@ -74,8 +82,15 @@ def _labels(chosen: Channels, wanted: Channels, role: str, file: Path) -> Channe
     with suppress(DataError):
         wanted.positions_in(chosen, role)
         return chosen
-    say(f"{file}: Using {quoted(chosen.names)} as {quoted(wanted.names)}.")
-    return wanted
+    try:
+        refuse_other_units(chosen.names, wanted.names)
+    except DataError as error:
+        raise DataError(f"{file}: {error}") from None
+    namesakes = {find_name(name, chosen.names): name for name in wanted.names}
+    remaining = (name for name in wanted.names if name not in {namesakes.get(p) for p in range(len(chosen))})
+    labels = tuple(namesakes.get(position) or next(remaining) for position in range(len(chosen)))
+    say(f"{file}: Using {quoted(chosen.names)} as {quoted(labels)}.")
+    return Channels(labels)
 
 
 def _at_rate(record: fr.Record, dt: float | None, file: Path) -> fr.Record:

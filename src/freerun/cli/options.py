@@ -35,9 +35,10 @@ class Reading:
     inputs: Annotated[Texts, _text("COLUMNS", "Names, or positions from 0, with commas between.")] = None
     outputs: Annotated[Texts, _text("COLUMNS", "As --inputs. Both default to the model's names.")] = None
     sheet: Annotated[Texts, _text("SHEETS", "Names or positions; by default all that fit.")] = None
-    time: Annotated[Texts, _text("COLUMNS", "The time column, a date and a clock column, or none.")] = None
+    time: Annotated[Texts, _text("COLUMNS", "The time column, those of its parts, or none.")] = None
     time_unit: Annotated[str | None, _text("UNIT", "Of numeric time: ns, us, ms, s, min, h or d.")] = None
     dt: Annotated[float | None, _text("SECONDS", "Resample to this, or declare it if there is no time.")] = None
+    header: Annotated[str | None, _text("ROW|none", "The row that holds the names, counted from 1.")] = None
     decimal: Annotated[str | None, _text("MARK", "The decimal mark: . or ,")] = None
     delimiter: Annotated[str | None, _text("MARK", r"Between cells; \t is a tab.")] = None
     encoding: Annotated[str | None, _text("NAME", "Such as utf-8 or cp1252.")] = None

@@ -33,7 +33,8 @@ class Record:
 
     `u` and `y` are arrays, Series or DataFrames; either may be None, and then has no columns.
     NaN in `y` is a missing measurement. `breaks` are the rows at which a new experiment starts.
-    `notes` say what was done to the data on its way in.
+    `notes` say what was done to the data on its way in. If the signals' own index tells the time and
+    does not rise evenly, the rows are put in order and on a grid, as `read` would.
     """
 
     u: Array
@@ -68,16 +69,22 @@ class Record:
         outputs = _channels(y, output_names, "y", y_values.shape[1])
         refuse_cells(np.isinf(y_values), outputs, "output", "is infinite")
         check_inputs(u_values, inputs)
-        index = _index(index, u, y, lengths[0])
+        is_their_own, index = index is None and not len(breaks), _index(index, u, y, lengths[0])
+        if is_their_own and _needs_reading(index, dt):
+            table = pd.DataFrame(np.hstack([u_values, y_values]), index, [*inputs.names, *outputs.names])
+            timed = _read(table, len(inputs), dt)
+            u_values, y_values, breaks, notes = timed.u, timed.y, timed.breaks, (*notes, *timed.notes)
+            index, dt = index if index.equals(timed.index) else timed.index, timed.dt if dt is None else dt
+        breaks = sorted({whole_number("a break", row, 1, len(index) - 1) for row in breaks})
         self.__setstate__(
             {
                 "u": u_values,
                 "y": y_values,
-                "dt": _sample_time(dt, index),
+                "dt": _sample_time(dt, index, breaks),
                 "inputs": inputs,
                 "outputs": outputs,
                 "index": index,
-                "breaks": tuple(sorted({whole_number("a break", b, 1, lengths[0] - 1) for b in breaks})),
+                "breaks": tuple(breaks),
                 "notes": tuple(notes),
             }
         )
@@ -225,12 +232,41 @@ def _index(given: Any, u: Any, y: Any, length: int) -> pd.Index:
     return indexes[0] if indexes else pd.RangeIndex(length)
 
 
-def _sample_time(dt: Any, index: pd.Index) -> float | None:
+def _needs_reading(index: pd.Index, dt: float | None) -> bool:
+    """Whether `index` tells the time, in an order or a unit that takes the reader to make sense of."""
+    if len(index) < 2:
+        return False
+    if isinstance(index, pd.PeriodIndex):
+        return bool((np.diff(index.asi8) != 1).any())
+    if index.dtype.kind in "mM":
+        return _sample_time(None, index, ()) is None
+    if index.dtype.kind not in "iuf" or not isinstance(index.name, str):
+        return False
+    from freerun.data.reading.spelling import is_named_as_time
+
+    return is_named_as_time(index.name) and (dt is None or _even_step(np.diff(index.to_numpy(float))) is None)
+
+
+def _read(table: pd.DataFrame, n_inputs: int, dt: float | None) -> Record:
+    from freerun.data.reading import read  # the reader builds on this module
+
+    *signals, time = range(table.shape[1] + 1)
+    unit = None if dt is None else "s"  # the unit only serves to find the sample time
+    try:
+        return read(table, signals[:n_inputs], signals[n_inputs:], time=time, time_unit=unit, missing="")
+    except DataError as error:
+        raise DataError(f"{error}. That takes read(table, ...); to ignore the index, give Record arrays") from None
+
+
+def _even_step(steps: Array) -> float | None:
+    return float(steps[0]) if len(steps) and steps[0] > 0 and same_rate(steps.min(), steps.max()) else None
+
+
+def _sample_time(dt: Any, index: pd.Index, breaks: Sequence[int]) -> float | None:
     if dt is None:
-        if not isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex) or len(index) < 2:
+        if not isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
             return None
-        steps = (index[1:] - index[:-1]).total_seconds()
-        return float(steps[0]) if steps[0] > 0 and same_rate(steps.min(), steps.max()) else None
+        return _even_step(np.delete((index[1:] - index[:-1]).total_seconds().to_numpy(), [row - 1 for row in breaks]))
     if isinstance(dt, bool) or not isinstance(dt, Real) or not 0 < float(dt) < math.inf:
         raise DataError(f"dt must be a positive number of seconds or None, got {dt!r}")
     return float(dt)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from freerun.data.record import Array, Record
+from freerun.data.record import Array, Record, as_columns
 from freerun.extras import require
 from freerun.models.structures import Structure
 from freerun.training.fit import fit
@@ -52,7 +52,7 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the free run, averaged over the outputs, on the samples at which each was measured."""
-        measured, predicted = Record(y=y).y, Record(y=self.predict(X)).y
+        measured, predicted = as_columns(y, "y"), as_columns(self.predict(X), "y")
         weights = np.ones(len(measured)) if sample_weight is None else np.asarray(sample_weight)
         scores = [
             r2_score(actual[known], guess[known], sample_weight=weights[known])

@@ -1,80 +1,65 @@
-"""Which of a table's columns are the inputs, the outputs and the time."""
+"""Which of a table's columns are the inputs and the outputs.
+
+Process historians add two habits: a quality beside each value, and one row for each tag and time.
+"""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from freerun.capacity import MAX_CHANNELS
 from freerun.data.channels import Channels, find_name
-from freerun.data.reading.numbers import TEXT, matches
-from freerun.data.reading.options import SECONDS_PER, as_list
-from freerun.data.reading.spelling import DATE, DURATION, is_missing
-from freerun.data.reading.stamps import name_words, unit_in_name
-from freerun.data.reading.table import Table
+from freerun.data.reading.numbers import matches
+from freerun.data.reading.spelling import Kind, is_named_as_time
+from freerun.data.reading.table import TEXT, Table, as_list
+from freerun.data.timing.samples import counted
 from freerun.errors import DataError, OptionError
 
-_TIME_WORDS = frozenset(
-    {"time", "timestamp", "datetime", "date", "elapsed", "epoch", "tout", "tempo", "temps", "tiempo"}
-    | {"zeit", "zeitstempel", "tijd", "tid", "czas", "datum", "fecha", "время", "时间", "時間"}
-)
-_QUALIFIERS = {"stamp", "unix", "utc", "local", "relative", "log", "sim", "test", "in", "since", "start"}
 _MOST_LISTED = 60
+_QUALITY = re.compile(r"(?i)(.*?)[\W_]*(quality|qual|status|state|flag)\W*\d*")
+_BAD = r"\s*(?i:bad|([1-5]?\d|6[0-3])(\.0)?\s*$)"  # as an OPC code, 192 is good, and from 64 on uncertain
 
 
-@dataclass(frozen=True)
-class Choice:
-    """Positions in a table. `times` holds two if the date and the clock time stand apart."""
-
-    inputs: list[int]
-    outputs: list[int]
-    times: list[int]
-
-
-def choose(table: Table, inputs: Any, outputs: Any, time: Any) -> Choice:
+def choose(table: Table, inputs: Any, outputs: Any) -> tuple[Table, list[int], list[int]]:
+    """The table to load the signals from, and the positions of the inputs and of the outputs in it."""
+    table = _unstacked(_without_bad_values(table), as_list(inputs) + as_list(outputs))
     if inputs is None and outputs is None:
         u, y = _conventional(table, "u"), _conventional(table, "y")
     else:
-        u, y = _positions(table, inputs), _positions(table, outputs)
+        u, y = positions(table, inputs), positions(table, outputs)
     if not u and not y:
         raise DataError(f"{table.label}: say which columns are the inputs and outputs. {_listing(table)}")
     if max(len(u), len(y)) > MAX_CHANNELS:
         raise DataError(f"{table.label}: {max(len(u), len(y))} channels, above the limit of {MAX_CHANNELS}")
-    times = [] if time is False else _evident_time(table, u + y) if time is None else _positions(table, time)
-    if len(times) > 2:
-        raise OptionError("time takes one column, or a date column and a clock column")
-    if twice := [p for p in u + y if (u + y + times).count(p) > 1]:
-        raise OptionError(f"{table.label}: column {table.names[twice[0]]!r} is chosen twice")
-    if _has_row_names(table) and 0 in u + y:
+    # R and pandas put row numbers before the columns, which moves every position by one.
+    counts = [[str(first + i) for i in range(len(table.preview[0]))] for first in (0, 1)]
+    if 0 in u + y and not table.unnamed and table.names[0] == "column 0" and table.preview[0] in counts:
         raise DataError(f"{table.label}: column 0 only numbers the rows. {_listing(table)}")
-    return Choice(u, y, times)
+    return table, u, y
 
 
-def _has_row_names(table: Table) -> bool:
-    """R and pandas put row numbers before the columns, which moves every position by one."""
-    if not table.named or table.names[0] != "column 0":
-        return False
-    numbers = pd.to_numeric(table.preview[0], errors="coerce").to_numpy(float)
-    return bool(numbers[0] in (0, 1) and (np.diff(numbers) == 1).all())
+def positions(table: Table, wanted: Any) -> list[int]:
+    return [position for column in as_list(wanted) for position in _find(table, column)]
 
 
-def channels(table: Table, positions: list[int], letter: str) -> Channels:
-    if not table.named or not positions:
-        return Channels.unnamed(letter, len(positions))
-    names = [table.names[p] for p in positions]
-    return Channels(tuple(n if names.count(n) == 1 else f"{n} #{p}" for n, p in zip(names, positions, strict=True)))
+def channels(table: Table, chosen: list[int], letter: str) -> Channels:
+    if table.unnamed or not chosen:
+        return Channels.unnamed(letter, len(chosen))
+    names = [table.names[p] for p in chosen]
+    return Channels(tuple(n if names.count(n) == 1 else f"{n} #{p}" for n, p in zip(names, chosen, strict=True)))
 
 
 def _listing(table: Table) -> str:
-    if not table.named:
-        return f"It has no header; choose among its columns by position, 0 to {len(table.names) - 1}."
+    if table.unnamed:
+        return f"{table.unnamed}. Choose among its columns by position, 0 to {len(table.names) - 1}."
     listed = [f"{position}: {name!r}" for position, name in enumerate(table.names) if name]
     more = f", and {len(listed) - _MOST_LISTED:,} more" if len(listed) > _MOST_LISTED else ""
-    garbled = " If those names look garbled, give encoding=" * bool(re.search("[\x80-\xff]{3}", "".join(listed)))
-    return f"Its columns are {', '.join(listed[:_MOST_LISTED])}{more}.{garbled}"
+    advice = "look garbled, give encoding=" if re.search("[\x80-\xff]{3}", "".join(listed)) else "are not, give header="
+    return f"Its columns are {', '.join(listed[:_MOST_LISTED])}{more}. If they {advice}"
 
 
 def _conventional(table: Table, letter: str) -> list[int]:
@@ -83,71 +68,75 @@ def _conventional(table: Table, letter: str) -> list[int]:
     return sorted(found, key=lambda p: int(found[p][1] or 0))
 
 
-def _positions(table: Table, wanted: Any) -> list[int]:
-    return [position for column in as_list(wanted) for position in _find(table, column)]
-
-
 def _find(table: Table, wanted: Any) -> list[int]:
     if isinstance(wanted, bool) or not isinstance(wanted, str | Integral):
         raise OptionError(f"a column is chosen by its name or its position, got {wanted!r}")
     if isinstance(wanted, str):
-        if alias := table.aliases.get(wanted.replace(" ", "")):
+        if wanted not in table.names and (alias := table.aliases.get(wanted.replace(" ", ""))):
             return alias
         try:
-            position = find_name(wanted, table.names)
+            if (position := find_name(wanted, table.names)) is not None:
+                return [position]
         except DataError as error:
             raise DataError(f"{table.label}: {error}; choose by position. {_listing(table)}") from None
-        if position is not None:
-            return [position]
     if str(wanted).strip().isdecimal() and int(wanted) < len(table.names):
         return [int(wanted)]
     raise DataError(f"{table.label} has no column {wanted!r}. {_listing(table)}")
 
 
-def _evident_time(table: Table, taken: list[int]) -> list[int]:
-    """Dates and clock times are known by their cells; numbers need a name that says time."""
-    free = [p for p in range(len(table.names)) if p not in taken]
-    texts = {p: _filled_text(table.preview[p]) for p in free}
-    dates = [p for p in free if _mostly(texts[p], DATE)]
-    clocks = [p for p in free if _mostly(texts[p], DURATION + "$")]
-    days = [p for p in dates if not _mostly(texts[p], r".*:(?:.*[1-9])") or texts[p].nunique() == 1]
-    pairs = [[day, clock] for day in days for clock in clocks][:1]
-    numbers = [p for p in free if p not in dates + clocks and _is_numeric_time(table.names[p], texts[p])]
-    candidates = pairs + [[p] for p in dates + clocks + numbers]
-    # A start date or a coarse stamp repeats; a finer clock beside it is the better time.
-    moving = [c for c in candidates if texts[c[-1]].nunique() > 1 or len(table.preview) == 1]
-    return next((c for c in moving if _mostly_changes(texts[c[-1]])), moving[0] if moving else [])
+def _without_bad_values(table: Table) -> Table:
+    """A quality speaks for the column that it is named after, else for all if it is the only one, else for its left."""
+    qualities = [p for p, name in enumerate(table.names) if _is_quality(name, table.kinds[p], table.preview[p])]
+    signals = [p for p in _numeric(table, Kind.BLANK) if p not in qualities]
+    quality_of: dict[int, int] = {}
+    for q in qualities:
+        stem = _QUALITY.sub(r"\1", table.names[q])
+        namesakes = [p for p in signals if stem and find_name(stem, [table.names[p]]) is not None]
+        quality_of |= dict.fromkeys(namesakes or (signals if len(qualities) == 1 and not stem else [q - 1]), q)
+
+    def load(wanted: Sequence[int]) -> pd.DataFrame:
+        judged = {p: quality_of[p] for p in wanted if p in quality_of and p in signals}
+        cells = table.load(list(dict.fromkeys([*wanted, *judged.values()])))
+        for p, q in judged.items():
+            if (bad := matches(cells[q].astype(TEXT), _BAD)).any():
+                cells[p] = cells[p].mask(bad)
+                table.note(f"{counted(bad.sum(), 'value')} of {table.names[p]!r}, marked bad, count as missing.")
+        return cells[list(wanted)]
+
+    return replace(table, load=load) if qualities else table
 
 
-def _filled_text(cells: pd.Series) -> pd.Series:
-    text = [str(cell).strip() for cell in cells.dropna()]
-    return pd.Series([cell for cell in text if not is_missing(cell)], dtype=TEXT)
+def _is_quality(name: str, kind: Kind, cells: list[str]) -> bool:
+    """A preview leaves out the cells that say Bad, as it does all missing values."""
+    if _QUALITY.fullmatch(name):
+        return kind is not Kind.NUMBER or 2 * (cells.count("192") + cells.count("192.0")) > len(cells)
+    return 2 * sum(cell.lower().startswith(("good", "uncertain")) for cell in cells) > len(cells)
 
 
-def _mostly(text: pd.Series, pattern: str) -> bool:
-    return bool(2 * matches(text, pattern).sum() > len(text))
+def _numeric(table: Table, also: Kind) -> list[int]:
+    numeric = (p for p, kind in enumerate(table.kinds) if kind in (Kind.NUMBER, also))
+    return [p for p in numeric if not is_named_as_time(table.names[p])]
 
 
-def _mostly_changes(text: pd.Series) -> bool:
-    cells = text.to_numpy(object)
-    return bool(np.count_nonzero(cells[1:] != cells[:-1]) >= 0.9 * (len(cells) - 1))
+def _unstacked(table: Table, wanted: list[Any]) -> Table:
+    """The table with a column for each tag, if one column holds the wanted tags and another their values."""
+    words, numbers = [p for p, kind in enumerate(table.kinds) if kind is Kind.WORD], _numeric(table, Kind.QUANTITY)
+    values = [p for p in numbers if re.search(r"(?i)val|wert", table.names[p])][:1] or numbers
+    if not words or len(values) != 1 or all(_has(table.names, name) for name in wanted):
+        return table
+    columns, width = (cells.str.strip() for _, cells in table.load(words).astype(TEXT).items()), len(table.names)
+    if (labels := next((c for c in columns if _has(c.dropna().unique().tolist(), wanted[0])), None)) is None:
+        return table
+    tags = labels.dropna().unique().tolist()
+
+    def load(wanted: Sequence[int]) -> pd.DataFrame:
+        cells = table.load([values[0], *(p for p in wanted if p < width)])
+        own = {p: labels.reindex(cells.index).isin([tags[p - width]]) for p in wanted if p >= width}
+        return pd.DataFrame({p: cells[values[0]].where(own[p]) if p in own else cells[p] for p in wanted})
+
+    names, preview = table.names + tags, table.preview + [[]] * len(tags)
+    return replace(table, names=names, preview=preview, load=load, unnamed="", tags=range(width, len(names)))
 
 
-def _is_numeric_time(name: str, text: pd.Series) -> bool:
-    words = [word for word in name_words(name.rpartition(".")[2] or name) if word not in _QUALIFIERS]
-    rest = [word for word in words if word not in SECONDS_PER]
-    if rest and _TIME_WORDS.issuperset(rest):
-        return True
-    unit_only = not rest and any(len(word) > 2 for word in words)  # "seconds", "millis"; h is a level
-    if not (unit_only or rest == ["t"] or (rest and rest[0] in _TIME_WORDS)):
-        return False
-    values = pd.to_numeric(text.str.replace(",", "."), errors="coerce").dropna().to_numpy(float)
-    steps, gaps = np.diff(values), np.diff(np.sort(values))
-    if not steps.any():
-        return False
-    if re.search(r"(?<![a-z])T(?![A-Za-z])", name) and unit_in_name(name) is None:  # may be a temperature
-        return bool(steps[0] > 0 and np.allclose(steps, steps[0]))
-    rising = np.mean(steps[steps != 0] > 0)
-    if len(rest) > 1:  # "time left" counts down
-        return bool(rising > 0.8)
-    return bool(rising > 0.8 or rising < 0.2 or np.allclose(gaps, gaps[0]))
+def _has(names: list[str], wanted: Any) -> bool:
+    return not isinstance(wanted, str) or any(find_name(wanted, [name]) is not None for name in names)

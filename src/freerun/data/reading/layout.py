@@ -1,171 +1,190 @@
-"""Where the table stands among a file's first rows: titles, header, units, data."""
+"""The table among the rows of a text file or a sheet.
+
+The last of the first rows show which columns hold values, and of what kind. The table is the longest block of rows
+like them. Its names are the nearest row above with words in those columns, or the row above that if they are units.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from bisect import bisect
+from collections.abc import Callable, Sequence
+from itertools import islice, zip_longest
+from statistics import mode
 
-from freerun.data.reading.options import SECONDS_PER
-from freerun.data.reading.spelling import SWITCHES, Kind, is_missing, kind_of
+from freerun.data.reading.spelling import SECONDS_PER, SWITCHES, VALUES, Kind, kind_of, unit_in_name, usual_kind
+from freerun.data.reading.table import PREVIEW_ROWS, Table, preview_of
+from freerun.data.timing.samples import counted
+from freerun.errors import DataError
 
-Row = Sequence[Any]
+Row = Sequence[str]
 
-_COMMENT = re.compile(r"\s*(#+|%+(?=\W|$|\w+ )|//)\s*")
+_COMMENT = re.compile(r"(#+|%+(?=\W|$|\w+ )|//)\s*")
 _RULE = re.compile(r"[-=_+:| ]*")
 _UNIT = re.compile(
-    r"[(\[{].*[)\]}]|.*[°º%/²³^].*|-+|1|deg.*|(?i:units?|hh:mm.*|yyyy.*|dd.mm.*|ts|rn|utc|rpm|volts?|amps?|pct)"
+    r"[(\[{].*[)\]}]|.*[°º%/²³^].*|-+|1|deg.*|(?i:units?|hh:mm.*|yyyy.*|dd.mm.*|ts|rn|utc|rpm|volts?|amps?|pct|yr|mo|dy)"
     r"|[kMmµunhc]?(?:V|A|W|Wh|Pa|bar[ag]?|m|m3|g|N|Nm|Hz|J|[lL]|K|mol|[oO]hm|rad)|C|F|psi[ag]?|ppm|pH|[lg]pm|dB"
 )
-_STEADY_ROWS = 3
+_STEP_LABEL = re.compile(r"(?i)(delta.?[xt]|x?.?increment|sampl(e|ing).?(interval|period)|time.?step)\W*(\w+\W*)?")
+_QUOTE_ADVICE = "If a number or text holds the delimiter, put it in quotes; else give delimiter= or header="
 
 
-@dataclass(frozen=True)
 class Layout:
-    """`start` is the position of the first data row; `header` and `units` those of the rows above it."""
+    """`start` is the position of the first row of data, and `names` and `units` are those of rows above it.
 
-    start: int
-    width: int
-    header: int | None = None
-    units: int | None = None
+    `values` are the kinds of the columns that hold values; if there are none, there is no table. Most rows have
+    `width` cells, and `filled` without the empty ones at the end. `header` is the option of `read`.
+    """
 
+    def __init__(self, rows: Sequence[Row], header: int | None) -> None:
+        self.rows, self.kinds = rows, [_kinds(row) for row in rows]
+        valued = [i for i in range(header or 0, len(rows)) if VALUES.intersection(self.kinds[i])]
+        sample = valued[:PREVIEW_ROWS] if header else valued[len(valued) // 2 :][-PREVIEW_ROWS:]
+        columns = enumerate(zip_longest(*(self.kinds[i] for i in sample), fillvalue=Kind.WORD))
+        self.values = {c: kind for c, column in columns if (kind := usual_kind(column)) in VALUES}
+        if self.values:
+            self.width, self.filled = (mode(size(rows[i]) for i in sample) for size in (len, _filled_width))
+            first, names = self._longest_block([i for i in valued if self._is_like(self.kinds[i])] or valued)
+            if header is False or (names is None and not header):
+                first, names = self._without_heading(first, may_be_names=header is None)
+            self.names, self.units = self._names_and_units(header - 1 if header else names, first, bool(header))
+            below = range(first if self.names is None else max(self.names, self.units or 0) + 1, first)
+            self.start = next((i for i in below if self._agreement(i) or _is_all_missing(rows[i])), first)
 
-def is_blank(row: Row) -> bool:
-    return all(isinstance(cell, str) and not cell.strip() for cell in row)
+    def _is_like(self, kinds: list[Kind]) -> bool:
+        """Whether a row has every column of values, and nothing but such values and blanks in them."""
+        found = {kinds[c] is k for c, k in self.values.items() if c < len(kinds) and kinds[c] is not Kind.BLANK}
+        return len(kinds) > max(self.values) and found == {True}
 
+    def _agreement(self, i: int) -> float:
+        return sum(self.kinds[i][c : c + 1] == [kind] for c, kind in self.values.items()) / len(self.values)
 
-def is_comment(row: Row) -> bool:
-    first = row[0] if len(row) else None
-    return isinstance(first, str) and bool(_COMMENT.match(first)) and not is_missing(first.strip())
+    def _longest_block(self, like: list[int]) -> tuple[int, int | None]:
+        """The block's first row, and the nearest row above it that could be its header.
 
+        A header ends a block, unless it repeats an earlier one or stands right under data: that is a row of bad data.
+        """
+        rows, is_wide = self.rows, len(self.values) > 1
+        headings = [i for i in range(like[-1]) if self._could_be_header(rows[i])]
+        plain = [i for i in headings if self.kinds[i]]
+        varied = [i for i in plain if len(set(self._over_values(rows[i]).values())) > 1 or not is_wide]
+        fresh = [i for i in varied if is_wide and self.kinds[i - 1] != self.kinds[like[-1]] and rows[i] not in rows[:i]]
+        ends = [i for i in varied if i in fresh or (i == plain[0] and bisect(like, i) < 3)]
+        blocks = [bisect(ends, i) for i in like]
+        at = blocks.index(mode(reversed(blocks)))
+        above = range(like[at - 1] if at else 0, like[at])
+        return like[at], next((i for group in (varied, plain, headings) for i in reversed(group) if i in above), None)
 
-def filled_width(row: Row) -> int:
-    return next((i + 1 for i in reversed(range(len(row))) if not is_blank(row[i : i + 1])), 0)
+    def _over_values(self, row: Row) -> dict[int, str]:
+        return {c: cell for c, cell in enumerate(header_cells(row)) if c in self.values and not _RULE.fullmatch(cell)}
 
+    def _could_be_header(self, row: Row) -> bool:
+        """Most of its cells over the values are of another kind, and the first is. "No" and "On" are also names."""
+        cells, count = self._over_values(row), len(self.values)
+        names = [s for c, s in cells.items() if kind_of(s) not in (self.values[c], Kind.BLANK) or s.lower() in SWITCHES]
+        if Kind.WORD not in map(kind_of, names) or (not _kinds(row) and len(row) < self.width):
+            return False
+        enough = len(cells) >= min(count, max(2, count / 2)) or (len(row) == 2 == self.filled and not row[0])
+        return enough and 2 * len(names) > len(cells) and (cells[min(cells)] == names[0] or len(row) < self.filled)
 
-def label_of(cell: Any) -> str:
-    """A header cell as a name. Spreadsheets store the heading 101 as 101.0."""
-    return " ".join((f"{cell:.15g}" if isinstance(cell, float) else str(cell)).split())
+    def _without_heading(self, first: int, may_be_names: bool) -> tuple[int, int | None]:
+        """The first row of data, and of names if they are numbers, as in `time,101,102`."""
+        rows = self.rows
+        first += first == 0 and len(rows[0]) < self.width  # a capture that began within a line
+        while first and len(rows[first - 1]) == self.width and self._agreement(first - 1) >= 0.5:
+            first -= 1  # rows with a bad cell must be reported, not passed over as titles
+        cells, below = [cell for cell in rows[first] if cell], rows[first + 1 :]
+        if may_be_names and below and len(cells) > 1 and cells == [str(i) for i in range(len(cells))]:
+            # pandas heads unnamed columns with 0, 1, 2, over floats that all have a point
+            return first + all("." in cell for row in below for cell in row[-len(cells) :] if cell), None
+        is_named = may_be_names and below and self.kinds[first][min(self.values) :][:1] == [Kind.WORD]
+        return (first + 1, first) if is_named else (first, None)
 
+    def _names_and_units(self, names: int | None, first: int, is_given: bool) -> tuple[int | None, int | None]:
+        for at in () if names is None else (names + 1,) if is_given else (names + 1, names, names - 1):
+            if 0 < at < first and len(self.rows[at]) > min(self.values) + (len(self.values) > 1):
+                cells = [cell for c, cell in enumerate(header_cells(self.rows[at])) if c in self.values and cell]
+                units = sum(cell.lower() in SECONDS_PER or bool(_UNIT.fullmatch(cell)) for cell in cells)
+                is_named = at - 1 == names or 2 * len(self._over_values(self.rows[at - 1])) > len(self.values)
+                if is_named and 2 * units > len(cells) and cells[0] != "t":  # t, V, A are names
+                    return at - 1, at
+        return names, None
 
-def find_layout(rows: Sequence[Row]) -> Layout | None:
-    """Locate the data first, and then look upwards for its header. None if no row holds a value."""
-    kinds = [[] if is_comment(row) else [kind_of(cell) for cell in row] for row in rows]
-    with_values = [i for i, row in enumerate(kinds) if Kind.VALUE in row]
-    if not with_values:
-        return None
-    body = with_values[len(with_values) // 2 :]
-    columns = _value_columns([kinds[i] for i in body])
-    width = Counter(filled_width(rows[i]) for i in body).most_common(1)[0][0]
-    profiles = [[row[c] if c < len(row) else Kind.BLANK for c in columns] for row in kinds]
-    steady = _first_steady_row(profiles, with_values)
-    if headers := _header_rows(rows, kinds, steady, len(columns), width):
-        layout = _under_header(rows, headers, width)
-        return replace(layout, start=layout.start + _is_rule(rows[layout.start]))
-    start = _extend_upwards(profiles, steady)
-    if profiles[start][0] is Kind.WORD and start < steady:  # numbers as names: time,101,102
-        return Layout(start + 1, width, header=start)
-    return Layout(start + _numbers_its_columns(rows[start], [rows[i] for i in with_values if i > start]), width)
+    def table(self, label: str, names: Row, units: Row, load: Callable, decimal: str | None) -> Table:
+        data = list(islice((r for r in self.rows[self.start :] if VALUES.intersection(_kinds(r))), PREVIEW_ROWS))
+        unnamed = "" if names else "It has no header"
+        if 0 < len(names) < self.filled:
+            names, unnamed = [], f"Its {_too_wide(self.start + 1, self.filled, len(names))}"
+        width = max(self.filled, *map(_filled_width, [names] if names else data), 0)
+        labels = [
+            f"{name} [{unit.strip('()[]{} ')}]" if name and unit.strip("()[]{}- ") else name or f"column {position}"
+            for position, name, unit in islice(zip_longest(range(width), names, units, fillvalue=""), width)
+        ]
+        preview = preview_of([row[c] for row in data if c < len(row)] for c in range(width))
+        dt = _stated_step(self.rows[: self.start])
+        table = Table(label, names=labels, preview=preview, load=load, unnamed=unnamed, decimal=decimal, dt=dt)
+        if above := sum(any(row) for i, row in enumerate(self.rows[: self.start]) if i not in (self.names, self.units)):
+            table.note(f"Skipped {counted(above, 'line')} above the data.")
+        return table
 
+    def data_rows(self, rows: dict[int, list[str]], last_plain: int, table: Table) -> list[int]:
+        """The numbers of those doubtful `rows` that are data or blank. The last row beyond doubt is `last_plain`.
 
-def _value_columns(kinds: list[list[Kind]]) -> list[int]:
-    tally = Counter((c, kind) for row in kinds for c, kind in enumerate(row))
-    columns = sorted(c for c, kind in tally if kind is Kind.VALUE)
-    filled = [c for c in columns if tally[c, Kind.VALUE] >= tally[c, Kind.WORD]]
-    return filled or columns
-
-
-def _first_steady_row(profiles: list[list[Kind]], candidates: list[int]) -> int:
-    """The start of the first run of data rows; a lone number among the titles is not one."""
-    clean = {i for i in candidates if Kind.WORD not in profiles[i] and Kind.VALUE in profiles[i]}
-    worded = {i for i, profile in enumerate(profiles) if Kind.WORD in profile}
-    ordered = sorted(clean)
-    for at, first in enumerate(ordered):
-        run = ordered[at : at + _STEADY_ROWS]
-        full = any(2 * profiles[i].count(Kind.VALUE) > len(profiles[i]) for i in run)
-        if full and len(run) == min(_STEADY_ROWS, len(ordered)) and worded.isdisjoint(range(first, run[-1])):
-            return first
-    return (ordered or candidates)[0]
-
-
-def _extend_upwards(profiles: list[list[Kind]], start: int) -> int:
-    """Rows with a bad cell are data too: they must be reported, not passed over as titles."""
-    for i in reversed(range(start)):
-        if 2 * profiles[i].count(Kind.VALUE) >= len(profiles[i]):
-            start = i
-        elif Kind.WORD in profiles[i]:
-            break
-    return start
-
-
-def _header_rows(rows: Sequence[Row], kinds: list[list[Kind]], data: int, value_columns: int, width: int) -> list[int]:
-    """The rows above the data that could name its columns, from the nearest upwards."""
-    above = [i for i in reversed(range(data)) if _could_be_header(rows[i], value_columns, width)]
-    while len(above) > 1 and kinds[above[0] - 1] == kinds[data]:  # words right under data are bad data
-        del above[0]
-    plain = [i for i in above if not is_comment(rows[i])]
-    return [i for i in above if i <= plain[0]] if plain else above
-
-
-def _could_be_header(row: Row, value_columns: int, width: int) -> bool:
-    cells = [cell for cell in header_cells(row) if not _RULE.fullmatch(cell)]
-    if not cells or (is_comment(row) and len(cells) < width):
-        return False
-    numbers = [cell for cell in cells if _is_figure(cell)]
-    words = sum(kind_of(cell) is not Kind.BLANK for cell in cells) - len(numbers)
-    if words and _is_units(row) and set(numbers) <= {"1"}:
-        return True
-    enough = len(cells) >= min(value_columns, max(2, (value_columns + 1) // 2))
-    unnamed_index = len(row) == 2 == width and is_blank(row[:1])
-    # Text columns can outnumber the numbers in a row of data, but a header does not open with a number.
-    opens_as_data = len(row) >= width and _is_figure(label_of(row[0]))
-    return words > len(numbers) and (enough or unnamed_index) and not opens_as_data
-
-
-def _is_figure(cell: str) -> bool:
-    """A value other than a switch: "No" and "On" are also names."""
-    return kind_of(cell) is Kind.VALUE and cell.lower() not in SWITCHES
+        Comments, remarks and what repeats the rows above the table are skipped. So is a footer: everything from the
+        first row that opens with a word, after the last row of data.
+        """
+        width, key, above = len(table.names), min(self.values), self.rows[: self.start]
+        labels = {row[0] for row in above if row and kind_of(row[0]) is Kind.WORD} - set(table.preview[0])
+        repeats = {tuple(filter(None, row)) for row in above}
+        end = max(last_plain, next((n for n in reversed(rows) if self._is_like(_kinds(rows[n]))), 0))
+        kept, skipped, in_footer = [], [], False
+        for number, row in rows.items():
+            filled, kinds = _filled_width(row), _kinds(row)
+            is_remark = width > 1 and Kind.WORD in kinds and not VALUES.intersection(kinds) and filled != width
+            in_footer |= number > end and (Kind.WORD in kinds[key : key + 1] or is_remark)
+            if not filled:
+                if len(row) > 1 or width == 1:  # an empty line has no cells that could be missing
+                    table.blank_rows.add(number)
+                    kept.append(number)
+            elif in_footer or is_remark or not kinds or row[0] in labels or tuple(filter(None, row)) in repeats:
+                skipped.append(number)
+            elif filled > width:
+                raise DataError(f"{table.label}, {_too_wide(number, filled, width)}")
+            else:
+                kept.append(number)
+        if skipped:
+            table.note(f"Skipped {counted(len(skipped), 'row')} of text, from row {skipped[0]}.")
+        return kept
 
 
 def header_cells(row: Row) -> list[str]:
-    cells = [label_of(cell) for cell in row]
-    if is_comment(row) and cells[0] not in ("#", "%"):
+    cells = [" ".join(cell.split()) for cell in row]
+    if row and not _kinds(row) and cells[0] not in ("#", "%"):
         cells[0] = _COMMENT.sub("", cells[0], count=1)
     return cells
 
 
-def _is_rule(row: Row) -> bool:
-    """Dashes under the header underline it, or say that there are no units."""
-    return not is_blank(row) and all(_RULE.fullmatch(str(cell)) for cell in row)
+def _kinds(row: Row) -> list[Kind]:
+    """The kind of each cell; a comment has none."""
+    is_comment = row and _COMMENT.match(row[0]) and kind_of(row[0]) is not Kind.BLANK
+    return [] if is_comment else [kind_of(cell) for cell in row]
 
 
-def _is_units(row: Row) -> bool:
-    cells = [cell for cell in header_cells(row) if cell]
-    if cells[:1] == ["t"]:  # t, V, A are names
-        return False
-    return 2 * sum(cell.lower() in SECONDS_PER or bool(_UNIT.fullmatch(cell)) for cell in cells) > len(cells)
+def _filled_width(row: Row) -> int:
+    return max((i + 1 for i, cell in enumerate(row) if cell), default=0)
 
 
-def _under_header(rows: Sequence[Row], headers: list[int], width: int) -> Layout:
-    """`headers` run upwards from the data. The names stand above the units, if there are any."""
-    units = next((at for at, i in enumerate(headers[:2]) if _is_units(rows[i])), None)
-    if units is not None and units + 1 < len(headers) and headers[units + 1] == headers[units] - 1:
-        return Layout(headers[0] + 1, width, headers[units + 1], headers[units])
-    return Layout(headers[0] + 1, width, headers[0])
+def _is_all_missing(row: Row) -> bool:
+    return set(_kinds(row)) == {Kind.BLANK} and not _RULE.fullmatch("".join(row))
 
 
-def _numbers_its_columns(row: Row, below: Sequence[Row]) -> bool:
-    """pandas heads unnamed columns 0, 1, 2, and writes every float below with its point."""
-    cells = [cell for cell in row if cell != ""]
-    counts_up = len(cells) > 1 and cells == [str(i) for i in range(len(cells))]
-    return counts_up and bool(below) and all("." in str(c) for other in below for c in other[-len(cells) :])
+def _too_wide(number: int, cells: int, width: int) -> str:
+    return f"row {number}: {cells} cells, but the table has {counted(width, 'column')}. {_QUOTE_ADVICE}"
 
 
-def column_labels(names: list[str], units: list[str], width: int) -> list[str]:
-    """One label for each column, with its unit in brackets."""
-    labels = []
-    for position in range(width):
-        name = names[position] if position < len(names) else ""
-        unit = units[position].strip("()[]{} ") if position < len(units) else ""
-        labels.append(f"{name} [{unit}]" if name and unit.strip("-") else name or f"column {position}")
-    return labels
+def _stated_step(above: Sequence[Row]) -> float | None:
+    """The sample time in the rows above a table: the number beside or under a label such as `Increment`."""
+    for row, below in zip_longest(above, above[1:], fillvalue=()):
+        for c in (c for c, label in enumerate(row) if _STEP_LABEL.fullmatch(label)):
+            for cell in (*row[c + 1 : c + 2], *below[c : c + 1]):
+                if found := re.fullmatch(r"\+?(\d+[.,]?\d*(?:[eE][-+]?\d\d?)?)\s*(\w*)", cell):
+                    return float(found[1].replace(",", ".")) * (unit_in_name(f"{row[c]} {found[2]}") or 1) or None
+    return None

@@ -1,44 +1,46 @@
 """A column's cells as numbers."""
 
+import re
+from collections.abc import Sequence
 from numbers import Number
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from freerun.data.reading.options import Options, as_list
-from freerun.data.reading.spelling import FORMULA_ERROR, GROUPING, MISSING, SWITCHES, UNIT, number_pattern
-from freerun.data.reading.table import Column
-from freerun.data.record import Array
-
-TEXT = pd.StringDtype("pyarrow")
+from freerun.arrays import Array
+from freerun.data.reading.spelling import ERROR_TEXT, GROUPING, MISSING, SWITCHES, UNIT, number_pattern
+from freerun.data.reading.table import TEXT, Options, as_list
+from freerun.data.timing.samples import Column
 
 _ERROR_CODES = (-999.0, -999.9, -999.25, -9999.0, -9999.9, -99999.0, -32768.0, 9999.0, 99999.0, 9.9e37, 9.91e37)
 _CODE_DISTANCE = 5  # in ranges of the other values
 
 
-def signal_values(column: Column, options: Options) -> Array:
+def signal_values(column: Column, options: Options, usual_mark: str | None) -> Array:
     """The numbers in a column of inputs or outputs, with NaN where one is missing."""
-    values = to_numbers(column, options)
-    if options.missing is None:
+    values = to_numbers(column, options, usual_mark)
+    if declared := as_list(options.missing):
+        codes = pd.to_numeric(pd.Series(declared, dtype=object), errors="coerce").to_numpy(float)
+        values = np.where(np.isin(values, codes), np.nan, values)
+    if "" not in declared:
         _refuse_error_codes(column, values)
-        return values
-    codes = pd.to_numeric(pd.Series(as_list(options.missing), dtype=object), errors="coerce").dropna()
-    return np.where(np.isin(values, codes.to_numpy(float)), np.nan, values)
+    return values
 
 
-def to_numbers(column: Column, options: Options) -> Array:
+def to_numbers(column: Column, options: Options, usual_mark: str | None) -> Array:
+    """`usual_mark` is the table's decimal mark, for a column whose own cells do not show it."""
     cells = column.cells
     if cells.dtype.kind in "biuf":
         values = cells.to_numpy(np.float64, na_value=np.nan)
     elif cells.dtype.kind in "mMc":
-        raise column.fault(0, "is not a real number")
+        raise column.fault(cells.index[0], "is not a real number")
     elif isinstance(cells.dtype, pd.StringDtype):
-        values = _parse(column, cells, options)
+        values = _parse(column, cells, options, usual_mark)
     else:  # a spreadsheet's column: numbers, among which some were typed as text
         cells = cells.astype(object)
         stored = np.array([isinstance(c, Number | np.bool_) and not isinstance(c, complex) for c in cells], bool)
-        values = _parse(column, cells.mask(stored), options)
+        values = _parse(column, cells.mask(stored), options, usual_mark)
         values[stored] = cells[stored].to_numpy(np.float64)
     if np.isinf(values).any():
         raise column.fault(np.isinf(values), "is infinite. If it marks a missing value, leave it blank")
@@ -49,14 +51,22 @@ def without_missing(cells: pd.Series, options: Options) -> pd.Series:
     """Cells as stripped text, with NA for every spelling of a missing value."""
     text = cells.astype(TEXT).str.strip()
     spellings = MISSING | {str(word).strip().lower() for word in as_list(options.missing)}
-    return text.mask(text.str.lower().isin(spellings) | matches(text, FORMULA_ERROR))
+    return text.mask(text.str.lower().isin(spellings) | matches(text, ERROR_TEXT))
 
 
 def matches(text: pd.Series, pattern: str) -> np.ndarray:
     return text.str.match(pattern).to_numpy(bool, na_value=False)
 
 
-def _parse(column: Column, cells: pd.Series, options: Options) -> Array:
+def decimal_mark(cells: Sequence[str], in_doubt: bool) -> str | None:
+    """The mark that some cell cannot be read without: 0,5 proves the comma; 1,500 proves nothing."""
+    point, comma = (set(filter(re.compile(number_pattern(mark)).fullmatch, cells)) for mark in ".,")
+    if bool(point - comma) != bool(comma - point):
+        return "." if point - comma else ","
+    return None if in_doubt or point != comma or any("," in cell for cell in comma) else "."
+
+
+def _parse(column: Column, cells: pd.Series, options: Options, usual_mark: str | None) -> Array:
     text = without_missing(cells, options).str.lower().str.replace("−", "-")
     filled = text.notna().to_numpy()
     fits = {mark: matches(text, number_pattern(mark) + "$") for mark in ".,"}
@@ -65,7 +75,11 @@ def _parse(column: Column, cells: pd.Series, options: Options) -> Array:
         fits = {mark: matches(text, number_pattern(mark) + "$") for mark in ".,"}
     if (unreadable := filled & ~fits["."] & ~fits[","]).any():
         raise column.fault(unreadable, "is not a number. If it marks a missing value, name it in missing=")
-    mark = options.decimal or _decimal_mark(column, text, fits)
+    point, comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
+    mark = options.decimal or ("," if comma > point else "." if point else usual_mark)
+    if mark is None and (doubtful := matches(text, r".*[.,]")).any():
+        raise column.fault(doubtful, "could hold a decimal mark or a thousands mark. Give decimal='.' or ','")
+    mark = mark or "."
     if (misfit := filled & ~fits[mark]).any():
         raise column.fault(misfit, f"is not a number with the decimal mark {mark!r} (see decimal=)")
     text = text.str.replace(f"[{',' if mark == '.' else '.'}{GROUPING}]", "", regex=True)
@@ -78,28 +92,15 @@ def _without_unit(column: Column, text: pd.Series) -> pd.Series:
     units = text.dropna().str.extract(rf"\d\s*({UNIT})$", expand=False)
     if units.isna().any() or units.nunique() != 1:
         return text
-    column.table.note(f"Dropped the unit after each number in {column.name!r}.")
+    column.source.note(f"Dropped the unit after each number in {column.name!r}.")
     return text.str.removesuffix(units.iloc[0]).str.strip()
-
-
-def _decimal_mark(column: Column, text: pd.Series, fits: dict[str, np.ndarray]) -> str:
-    point, comma = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
-    if point or comma:
-        return "." if point >= comma else ","
-    doubtful = matches(text, r".*[.,]")
-    if column.table.decimal is None and doubtful.any():
-        raise column.fault(doubtful, "could hold a decimal mark or a thousands mark. Give decimal='.' or ','")
-    return column.table.decimal or "."
 
 
 def _refuse_error_codes(column: Column, values: Array) -> None:
     """Loggers write -9999 for "no reading". Fitted as a measurement, it would ruin the model."""
     for extreme in (np.fmin.reduce(values, initial=0), np.fmax.reduce(values, initial=0)):
         if extreme in _ERROR_CODES:
-            others = values[(values != extreme) & ~np.isnan(values)]
+            others = values[~np.isin(values, _ERROR_CODES) & ~np.isnan(values)]
             if len(others) and 0 < _CODE_DISTANCE * np.ptp(others) < np.abs(others - extreme).min():
-                raise column.fault(
-                    values == extreme,
-                    f"looks like a logger's code for a missing value. Give missing={extreme:g} if it is one, "
-                    "or missing='' if it is a measurement",
-                )
+                advice = f"Give missing={extreme:g} if it is one, or missing='' if it is a measurement"
+                raise column.fault(values == extreme, f"looks like a logger's code for a missing value. {advice}")

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from freerun.data.reading.columns import Choice, channels, choose
-from freerun.data.reading.gaps import Input, complete_inputs
-from freerun.data.reading.grid import put_on_grid
+from freerun.data.reading.clocks import Clock, find_clocks
+from freerun.data.reading.columns import channels, choose, positions
 from freerun.data.reading.numbers import signal_values
-from freerun.data.reading.options import DEFAULT_MAX_GAP, Options
-from freerun.data.reading.ordering import put_in_order
-from freerun.data.reading.samples import Samples
 from freerun.data.reading.sources import opened
 from freerun.data.reading.stamps import read_stamps
-from freerun.data.reading.table import Table, counted
+from freerun.data.reading.table import Options, Table
 from freerun.data.record import Record
-from freerun.data.resampling import checked_dt, resample
+from freerun.data.resampling import resample
+from freerun.data.timing.gaps import complete_inputs, hold_between_changes
+from freerun.data.timing.grid import put_on_grid
+from freerun.data.timing.irregular import on_one_clock, put_in_order
+from freerun.data.timing.samples import DEFAULT_MAX_GAP, Column, Samples, counted, in_seconds
 from freerun.errors import DataError, OptionError
 
 
@@ -30,6 +30,7 @@ def read(
     time_unit: str | None = None,
     dt: float | None = None,
     sheet: Any = None,
+    header: int | None = None,
     decimal: str | None = None,
     delimiter: str | None = None,
     encoding: str | None = None,
@@ -43,73 +44,78 @@ def read(
     """Read a text, Excel, MATLAB or Parquet file, or a pandas object. `notes` say what was done to it.
 
     inputs, outputs: columns by name or by position from 0. With neither: those named u, u1, ... y, y1, ...
-    time: the time column, or a date and a clock column; False if there is none. Found if evident.
+    time: the time column, a date and a clock, or a year, a month and a day; False if there is none.
     time_unit: "ns", "us", "ms", "s", "min", "h" or "d", for numeric time whose name gives none.
     dt: seconds. Declares the sample time if there is no time column, and resamples if there is.
     sheet: a name, a position or a list of them; each is an experiment. By default, all with these columns.
+    header: the row that holds the names, counted from 1; False if there is none.
     decimal, delimiter, encoding, dayfirst, timezone: settle what the file leaves open.
     missing: further spellings of a missing value, or codes such as -9999.
     blank_rows: "skip" them, or keep them as "missing" samples, in a file without time.
-    max_gap: the longest gap, in samples, that is bridged. A longer one starts a new experiment.
+    max_gap: the longest gap, in samples of dt, that is bridged. A longer one starts a new experiment.
     forecast: refuse missing inputs after the last measured output, instead of leaving those rows out.
     """
     options = Options(
-        time_unit=time_unit,
-        dt=None if dt is None else checked_dt(dt),
-        decimal=decimal,
-        delimiter=delimiter,
-        encoding=encoding,
-        missing=missing,
-        dayfirst=dayfirst,
-        timezone=timezone,
-        blank_rows=blank_rows,
-        max_gap=max_gap,
-        forecast=forecast,
+        dt, max_gap, forecast, time_unit, header, decimal, delimiter, encoding, missing, dayfirst, timezone, blank_rows
     )
     with opened(source, sheet, options) as tables:
-        chosen = _choices(tables, inputs, outputs, time, every_table=sheet is not None)
-        return _joined([_record(table, choice, options) for table, choice in chosen], source)
+        chosen, refusals = [], {}
+        for table in tables:
+            try:
+                chosen.append(choose(table, inputs, outputs))
+            except DataError as error:
+                refusals[table.label] = error
+        if refusals and (sheet is not None or not chosen):  # else they are covers, notes or summaries
+            raise next(iter(refusals.values()))
+        records = [_record(table, u, y, time, options) for table, u, y in chosen]
+    try:
+        record = Record.join(records)
+    except DataError as error:
+        raise DataError(f"{source}: its sheets do not match: {error}. Choose among them with sheet=") from None
+    notes = [f"{label}: Left out, since it lacks the columns." for label in refusals]
+    if len(records) > 1:
+        notes.append(f"{source}: Read {len(records)} sheets as separate experiments.")
+    return record.replace(notes=[*record.notes, *notes]) if notes else record
 
 
-def column_names(
-    source: Any, sheet: Any = None, *, delimiter: str | None = None, encoding: str | None = None
-) -> list[str]:
-    """The names of a source's columns, in order; of its first sheet, if it has several.
-
-    Of a text file only the first lines are read. A column without a heading is called "column 0" and so on.
-    """
-    with opened(source, sheet, Options(delimiter=delimiter, encoding=encoding)) as tables:
+def column_names(source: Any, sheet: Any = None, **options: Any) -> list[str]:
+    """The names of the columns of a source or its first sheet. `options` are header, delimiter and encoding."""
+    with opened(source, sheet, Options(**options)) as tables:
         return list(tables[0].names)
 
 
-def _choices(
-    tables: list[Table], inputs: Any, outputs: Any, time: Any, every_table: bool
-) -> list[tuple[Table, Choice]]:
-    """Unless sheets were asked for, those without the columns are passed over: covers, notes, summaries."""
-    chosen, refusals = [], {}
-    for table in tables:
-        try:
-            chosen.append((table, choose(table, inputs, outputs, time)))
-        except DataError as error:
-            refusals[table.label] = error
-    if refusals and (every_table or not chosen):
-        raise next(iter(refusals.values()))
-    chosen[0][0].notes += [f"{label}: Left out, since it lacks the columns." for label in refusals]
-    return chosen
-
-
-def _record(table: Table, choice: Choice, options: Options) -> Record:
-    samples = _regular_samples(table, choice, options)
-    n_inputs = len(choice.inputs)
+def _record(table: Table, u: list[int], y: list[int], time: Any, options: Options) -> Record:
+    if time is None:
+        clocks = find_clocks(table, u + y, step_is_known=bool(options.dt or table.dt))
+    else:
+        clocks = [() if time is False else tuple(positions(table, time))] * len(u + y)
+    used = [*u, *y, *dict.fromkeys(p for clock in clocks for p in clock)]
+    if twice := [p for p in used if used.count(p) > 1]:
+        raise OptionError(f"{table.label}: column {table.names[twice[0]]!r} is chosen twice")
+    cells = _without_blank_rows(table.load(used), table, any(clocks), options)
+    if cells.empty:
+        raise DataError(f"{table.label} has no rows")
+    values = np.empty((len(cells), len(u + y)), order="F")
+    for channel, p in enumerate(u + y):
+        values[:, channel] = signal_values(Column(table, table.names[p], cells.pop(p)), options, table.decimal)
+    index = pd.RangeIndex(len(values)) if table.index is None else table.index
+    samples = Samples(values, len(u), index, cells.index, np.zeros(len(values), bool), options.dt or table.dt)
+    input_names = [table.names[p] for p in u]
+    if any(clocks):
+        samples = _timed(replace(samples, dt=None), table, clocks, cells, input_names, options)
+    else:
+        _explain_missing_time(samples, table, was_sought=time is None, options=options)
+        hold_between_changes(samples, input_names, table)
+    samples = complete_inputs(samples, input_names, table, options)
     record = Record(
-        samples.values[:, :n_inputs],
-        samples.values[:, n_inputs:],
-        samples.dt or options.dt or table.dt,
-        input_names=channels(table, choice.inputs, "u"),
-        output_names=channels(table, choice.outputs, "y"),
+        samples.inputs,
+        samples.outputs,
+        samples.dt or options.dt,
+        input_names=channels(table, u, "u"),
+        output_names=channels(table, y, "y"),
         index=samples.index,
-        breaks=(np.flatnonzero(samples.starts[1:]) + 1).tolist(),
-        notes=table.notes,
+        breaks=samples.breaks,
+        notes=list(dict.fromkeys(table.notes)),
     )
     try:
         return record if options.dt is None else resample(record, options.dt)
@@ -117,58 +123,58 @@ def _record(table: Table, choice: Choice, options: Options) -> Record:
         raise OptionError(f"{table.label}: {error}. If its time is not in seconds, give time_unit=") from None
 
 
-def _regular_samples(table: Table, choice: Choice, options: Options) -> Samples:
-    signals = choice.inputs + choice.outputs
-    cells = _without_blank_rows(table.load(signals, choice.times), table, choice, options)
-    if cells.empty:
-        raise DataError(f"{table.label} has no rows")
-    values = np.empty((len(cells), len(signals)), order="F")
-    for channel, position in enumerate(signals):
-        values[:, channel] = signal_values(table.take_column(cells, position), options)
-    rows = pd.RangeIndex(len(values))
-    samples = Samples(values, rows if table.index is None else table.index, rows, np.zeros(len(rows), bool))
-    if choice.times:
-        stamps = read_stamps([table.take_column(cells, position) for position in choice.times], options)
-        samples, seconds = put_in_order(replace(samples, index=stamps.index), stamps)
-        samples = put_on_grid(samples, seconds, stamps.column, options)
-    elif options.dt is None and table.dt is not None:
-        table.note(f"The sample time is {table.dt:g} s, as a variable in the file says.")
-    inputs = [Input(table, table.names[position], cells.index) for position in choice.inputs]
-    return complete_inputs(samples, inputs, options)
+def _timed(
+    samples: Samples, table: Table, clocks: list[Clock], cells: pd.DataFrame, input_names: list[str], options: Options
+) -> Samples:
+    """Samples on a grid. In a tall table each signal has rows of its own, and so a clock of its own."""
+    shares_clock = np.eye(len(clocks), dtype=bool) if table.tags else [[c == k for c in clocks] for k in clocks]
+    groups, parts = np.unique(shares_clock, axis=0), []
+    for group in groups:
+        own = samples if group.all() else replace(samples, values=np.where(group, samples.values, np.nan))
+        rows: Any = ~np.isnan(own.values).all(axis=1) if len(groups) > 1 or table.tags else slice(None)
+        columns = [Column(table, table.names[p], cells[p][rows]) for p in clocks[np.argmax(group)]]
+        if columns[0].cells.empty:
+            raise DataError(f"{table.label}: one of the chosen signals has no values")
+        index, unit = read_stamps(columns, options, table.decimal)
+        own, seconds = put_in_order(replace(own.take(rows), index=index), in_seconds(index, unit), columns[-1])
+        if len(groups) > 1 and (back := np.diff(seconds) < 0).any():
+            raise columns[-1].fault(own.rows[1:][back][0], "goes back, so the signals' clocks cannot be lined up")
+        parts.append(own)
+    if len(parts) > 1:
+        table.note("Each signal has its own time stamps; they were lined up, from when all have begun.")
+        own = on_one_clock(parts, unit)
+        seconds = in_seconds(own.index, unit)
+    hold_between_changes(own, input_names, table)
+    return put_on_grid(own, seconds, columns[-1], options)
 
 
-def _without_blank_rows(cells: pd.DataFrame, table: Table, choice: Choice, options: Options) -> pd.DataFrame:
+def _explain_missing_time(samples: Samples, table: Table, was_sought: bool, options: Options) -> None:
+    if table.tags:
+        raise DataError(f"{table.label} has one row for each tag, so it needs a time column. Give time=")
+    if table.dt and not options.dt:
+        table.note(f"The sample time is {table.dt:g} s, as the file says.")
+    elif was_sought and not options.dt:
+        table.note("No time column was found, so the sample time is unknown. If it matters, give time= or dt=.")
+    if samples.n_inputs and options.max_gap and (empty := np.isnan(samples.values[1:-1]).all(axis=1)).any():
+        rows = f"{counted(empty.sum(), 'row')} without any value, first at row {samples.rows[1 + np.argmax(empty)]}"
+        table.note(f"{rows}: taken as missing samples. If they separate runs, split those with max_gap=0.")
+
+
+def _without_blank_rows(cells: pd.DataFrame, table: Table, has_time: bool, options: Options) -> pd.DataFrame:
     """Where nothing tells the time, a blank row is either spacing or a sample with every value missing."""
     if not table.blank_rows:
         return cells
-    blank = cells.index.isin(table.blank_rows)
+    blank = cells.index.isin(list(table.blank_rows))
     inside = blank & np.maximum.accumulate(~blank) & np.maximum.accumulate(~blank[::-1])[::-1]
-    if choice.times or not inside.any():
+    if has_time or not inside.any():
         return cells[~blank]
-    meaning = options.blank_rows or _meaning_of_blank_rows(cells, blank, inside, table)
-    rows = f"{counted(inside.sum(), 'blank row')}, first at row {cells.index[np.argmax(inside)]}"
-    table.note(f"Skipped {rows}." if meaning == "skip" else f"Kept {rows}, as missing samples.")
-    return cells[~blank if meaning == "skip" else ~blank | inside]
-
-
-def _meaning_of_blank_rows(cells: pd.DataFrame, blank: np.ndarray, inside: np.ndarray, table: Table) -> str:
-    if (np.diff(np.flatnonzero(~blank)) == 2).all():  # double spacing
-        return "skip"
-    if len(table.names) == 1:  # this is how one column is saved with a value missing
-        return "missing"
-    if (cells[~blank] == "").any(axis=None):
-        raise DataError(
-            f"{table.label}, row {cells.index[np.argmax(inside)]}: the blank row could be spacing or a "
-            "missing sample, since other cells are blank too. Give blank_rows='skip' or 'missing'"
-        )
-    return "skip"
-
-
-def _joined(records: list[Record], source: Any) -> Record:
-    try:
-        record = Record.join(records)
-    except DataError as error:
-        raise DataError(f"{source}: its sheets do not match: {error}. Choose among them with sheet=") from None
-    if len(records) == 1:
-        return record
-    return record.replace(notes=[*record.notes, f"{source}: Read {len(records)} sheets as separate experiments."])
+    first, meaning = cells.index[np.argmax(inside)], options.blank_rows
+    if meaning is None and not (np.diff(np.flatnonzero(~blank)) == 2).all():  # that would be double spacing
+        if len(table.names) == 1:  # this is how one column is saved with a value missing
+            meaning = "missing"
+        elif (cells[~blank] == "").any(axis=None):
+            doubt = "the blank row could be spacing or a missing sample, since other cells are blank too"
+            raise DataError(f"{table.label}, row {first}: {doubt}. Give blank_rows='skip' or 'missing'")
+    rows = f"{counted(inside.sum(), 'blank row')}, first at row {first}"
+    table.note(f"Kept {rows}, as missing samples." if meaning == "missing" else f"Skipped {rows}.")
+    return cells[~blank | inside if meaning == "missing" else ~blank]

@@ -1,21 +1,36 @@
-"""How numbers, times and missing values are spelled in a cell.
-
-The patterns are plain enough for both Python's `re` and Arrow's RE2.
-"""
+"""How numbers, times, units and missing values are spelled. The patterns suit both Python's `re` and Arrow's RE2."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from enum import Enum
+from functools import lru_cache
 
 MISSING = frozenset(
     {"", "-", "--", "---", "–", "—", "?", ".", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "+nan", "nat"}
     | {"null", "(null)", "none", "nil", "missing", "\\n", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind"}
-    | {"#n/a", "#na", "#nv", "#n/d", "#n/b", "#н/д"}  # spreadsheets
-    | {"bad", "bad input", "no data", "i/o timeout", "comm fail"}  # process historians
+    | {"#n/a", "#na", "#nv", "#n/d", "#n/b", "#н/д"}  # spreadsheets; the rest are states of process historians
+    | {"bad", "bad input", "bad total", "no data", "no sample", "no result", "invalid data", "i/o timeout"}
+    | {"comm fail", "scan off", "scan timeout", "shutdown", "intf shut", "pt created", "configure", "not connect"}
+    | {"calc failed", "calc off", "failed", "out of serv", "over range", "under range", "arc off-line", "unit down"}
 )
-FORMULA_ERROR = r"#\S{2,12}[!?]$"  # #DIV/0! and its like, in any language
+ERROR_TEXT = r"#\S{2,12}[!?]$|\[-\d+\] "  # #DIV/0! in any language; "[-11059] No Good Data For Calculation"
 SWITCHES = dict.fromkeys(["true", "on", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], "1")
 SWITCHES |= dict.fromkeys(["false", "off", "no", "falsch", "faux", "falso", "onwaar"], "0")
+_TIME_UNITS = {
+    1e-9: "ns nsec nanos nanosecond nanoseconds",
+    1e-6: "us µs μs usec micros microsecond microseconds",
+    1e-3: "ms msec millis millisecond milliseconds",
+    1.0: "s sec secs second seconds seg sek",
+    60.0: "min mins minute minutes",
+    3600.0: "h hr hrs hour hours",
+    86400.0: "d day days",
+}
+SECONDS_PER = {word: seconds for seconds, words in _TIME_UNITS.items() for word in words.split()}
+TIME_WORDS = frozenset(
+    {"time", "timestamp", "datetime", "date", "elapsed", "epoch", "tout", "tempo", "temps", "tiempo"}
+    | {"zeit", "zeitstempel", "tijd", "tid", "czas", "datum", "fecha", "время", "时间", "時間"}
+)
 
 GROUPING = " '\u2019\u00a0\u202f\u2009"
 UNIT = r"[%°ºµA-Za-z][%°ºµ²³A-Za-z/]*[23]?"
@@ -24,9 +39,8 @@ DURATION = rf"(?:\d+ days?[,.]? )?{CLOCK}"
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 DATE = (
     r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)(?:[ ,T]|$)|\d{8}T\d{4}|\d{4}-\d\d$"
-    rf"|(?:[A-Za-z]{{3,9}},? )?(?:\d\d?[-/ ]?{_MONTH}[-/ ,]*\d\d|{_MONTH} +\d\d?,? \d\d))"
+    rf"|\d\d[-/]\d\d +\d\d?:|(?:[A-Za-z]{{3,9}},? )?(?:\d\d?[-/ ]?{_MONTH}[-/ ,]*\d\d|{_MONTH} +\d\d?,? \d\d))"
 )
-OPENS_WITH_NUMBER = re.compile(r"\s*[-+]?\d").match
 
 
 def number_pattern(decimal: str) -> str:
@@ -36,34 +50,41 @@ def number_pattern(decimal: str) -> str:
     return rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eEdD][-+−]?\d+)?"
 
 
-_VALUE = re.compile(
-    rf"(?:{number_pattern('.')}|{number_pattern(',')})(?:\s?{UNIT})?|[-+]?[iI]nf"
-    rf"|{DURATION}|{DATE}[-+:.\dTZ ]*(?:,\d+)?\s?[A-Za-z]{{0,4}}"
-)
+_NUMBER = rf"(?:{number_pattern('.')}|{number_pattern(',')})"
 
 
 class Kind(Enum):
-    BLANK = "nothing, or a missing value"
-    VALUE = "a number or a time"
-    WORD = "any other text"
+    """What a cell holds, by the pattern of its text. The first that fits counts."""
+
+    BLANK = re.compile(rf"(?i:{'|'.join(map(re.escape, sorted(MISSING)))})|(?:{ERROR_TEXT}).*")
+    NUMBER = re.compile(rf"{_NUMBER}|(?i:[-+]?inf|{'|'.join(SWITCHES)})")
+    CLOCK = re.compile(DURATION)
+    DATE = re.compile(rf"{DATE}\d*[-_T, ]*[\d:]*(?:[.,]\d+)?\s?[A-Za-z]{{0,4}}(?:[-+][\d:]+)?(?: [A-Z]+)?(?: \d{{4}})?")
+    QUANTITY = re.compile(rf"{_NUMBER}\s?{UNIT}")
+    WORD = re.compile(r"(?s).*")
 
 
-def is_missing(text: str) -> bool:
-    return text.lower() in MISSING or bool(re.match(FORMULA_ERROR, text))
+VALUES = frozenset(Kind) - {Kind.BLANK, Kind.WORD}
 
 
-def kind_of(cell: object) -> Kind:
-    if not isinstance(cell, str):
-        return Kind.VALUE
-    text = cell.strip()
-    if is_missing(text):
-        return Kind.BLANK
-    return Kind.VALUE if _VALUE.fullmatch(text) or text.lower() in SWITCHES else Kind.WORD
+@lru_cache(maxsize=4096)
+def kind_of(text: str) -> Kind:
+    return next(kind for kind in Kind if kind.value.fullmatch(text))
 
 
-def proven_marks(cells: Iterable[object]) -> set[str]:
-    """The decimal marks that some cell cannot be read without: 0,5 proves the comma; 1,500 proves nothing."""
-    point, comma = (re.compile(number_pattern(mark)) for mark in ".,")
-    texts = {cell.strip() for cell in cells if isinstance(cell, str)}
-    fits = {(bool(point.fullmatch(text)), bool(comma.fullmatch(text))) for text in texts}
-    return {mark for mark, fit in ((".", (True, False)), (",", (False, True))) if fit in fits}
+def usual_kind(kinds: Iterable[Kind]) -> Kind:
+    """The commonest kind of a column's filled cells; values win a tie with words."""
+    tally = Counter(kind for kind in kinds if kind is not Kind.BLANK)
+    return max(tally, key=lambda kind: (tally[kind], kind in VALUES), default=Kind.BLANK)
+
+
+def name_words(name: str) -> list[str]:
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-zA-Z])", " ", name).lower())
+
+
+def is_named_as_time(name: str) -> bool:
+    return not TIME_WORDS.isdisjoint(name_words(name)) or name in ("t", "ts")
+
+
+def unit_in_name(name: str) -> float | None:
+    return next((SECONDS_PER[word] for word in reversed(name_words(name)) if word in SECONDS_PER), None)

@@ -1,71 +1,99 @@
-"""What every kind of source turns into: named columns whose cells are loaded on demand."""
+"""What the steps of reading share: the options, and the table that every kind of source turns into."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from freerun.capacity import MAX_SAMPLES
-from freerun.errors import DataError, FreerunError
+from freerun.capacity import MAX_SAMPLES, whole_number
+from freerun.data.reading.spelling import SECONDS_PER, Kind, kind_of, usual_kind
+from freerun.data.resampling import checked_dt
+from freerun.data.timing.samples import Sampling, Source
+from freerun.errors import DataError, FreerunError, OptionError
 
-HEAD_ROWS = 1000  # the header must stand among these
+HEAD_ROWS = 1000  # the header is sought among these
 PREVIEW_ROWS = 100
-
-
-@dataclass
-class Table:
-    """A file, a sheet or a frame.
-
-    `preview` holds the first rows of every column. `load(signals, times)` returns whole columns, keyed by
-    position and indexed by the row numbers that messages cite.
-    """
-
-    label: str
-    names: list[str]
-    preview: pd.DataFrame
-    load: Callable[[Sequence[int], Sequence[int]], pd.DataFrame]
-    named: bool = True
-    decimal: str | None = "."  # for cells that do not tell; None if the table does not tell either
-    aliases: dict[str, list[int]] = field(default_factory=dict)
-    index: pd.Index | None = None  # a frame's own
-    dt: float | None = None  # declared by the source
-    blank_rows: list[int] = field(default_factory=list)  # filled in by `load`
-    notes: list[str] = field(default_factory=list)
-
-    def note(self, sentence: str) -> None:
-        self.notes.append(f"{self.label}: {sentence}")
-
-    def take_column(self, cells: pd.DataFrame, position: int) -> "Column":
-        """Remove a column from `cells`, so that its memory is freed once it is converted."""
-        return Column(self, self.names[position], cells.pop(position))
+TEXT = pd.StringDtype("pyarrow")
+_MOST_ROWS = 100_000  # in a gap, or above a given header
 
 
 @dataclass(frozen=True)
-class Column:
-    table: Table
-    name: str
-    cells: pd.Series
+class Options(Sampling):
+    """The arguments of `read` that say how cells and rows are to be understood."""
 
-    def fault(self, at: int | NDArray[np.bool_] | pd.Series, complaint: str) -> DataError:
-        """An error about the cell at a position, or about the first one in a mask."""
-        position = int(at if np.ndim(at) == 0 else np.argmax(at))
-        cell: Any = self.cells.iloc[position]
-        shown = "the blank cell" if pd.isna(cell) or cell == "" else repr(str(cell).strip()[:60])
-        row = self.cells.index[position]
-        return DataError(f"{self.table.label}, column {self.name!r}, row {row}: {shown} {complaint}")
+    time_unit: str | None = None
+    header: int | None = None
+    decimal: str | None = None
+    delimiter: str | None = None
+    encoding: str | None = None
+    missing: Any = None
+    dayfirst: bool | None = None
+    timezone: Any = None
+    blank_rows: str | None = None
+
+    def __post_init__(self) -> None:
+        whole_number("max_gap", self.max_gap, 0, _MOST_ROWS)
+        if self.dt is not None:
+            checked_dt(self.dt)
+        if self.header is not None and self.header is not False:
+            whole_number("header, a row counted from 1 (or False),", self.header, 1, _MOST_ROWS)
+        choices = {"decimal": (".", ","), "dayfirst": (True, False), "blank_rows": ("skip", "missing")}
+        for name, allowed in choices.items():
+            if getattr(self, name) not in (None, *allowed):
+                raise OptionError(f"{name} must be {allowed[0]!r} or {allowed[1]!r}, got {getattr(self, name)!r}")
+        if self.time_unit is not None and str(self.time_unit).lower() not in SECONDS_PER:
+            raise OptionError(f"time_unit must be 'ns', 'us', 'ms', 's', 'min', 'h' or 'd', got {self.time_unit!r}")
+        if self.delimiter is not None and self.delimiter not in [chr(c) for c in range(1, 128) if c not in b'"\r\n']:
+            raise OptionError(f"delimiter must be one character, such as ';', got {self.delimiter!r}")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except (LookupError, TypeError) as error:
+            raise OptionError(f"unknown encoding {self.encoding!r}; try 'utf-8' or 'cp1252'") from error
+        try:
+            pd.Timestamp(0, tz=self.timezone)
+        except (LookupError, TypeError, ValueError, OSError) as error:
+            raise OptionError(f"unknown timezone {self.timezone!r}; use a name like 'Europe/Paris'") from error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Source):
+    """A file, a sheet or a frame. `load` returns whole columns, keyed by position and indexed by row number."""
+
+    names: list[str]
+    preview: list[list[str]]  # of each column, the first filled cells
+    load: Callable[[Sequence[int]], pd.DataFrame]
+    unnamed: str = ""  # why `names` are not the user's, if they are not
+    decimal: str | None = "."  # for cells that do not tell; None if the table does not tell either
+    aliases: dict[str, list[int]] = field(default_factory=dict)
+    lengths: dict[int, int] = field(default_factory=dict)  # of the columns, if they may differ
+    tags: range = range(0)  # the columns that were made from the tags of a tall table
+    index: pd.Index | None = None  # a frame's own
+    dt: float | None = None  # stated by the source
+    blank_rows: set[int] = field(default_factory=set)  # filled in by `load`
+
+    @cached_property
+    def kinds(self) -> list[Kind]:
+        return [usual_kind(map(kind_of, cells)) for cells in self.preview]
+
+
+def as_list(value: Any) -> list[Any]:
+    """An argument that takes one item or several, as a list."""
+    if value is None:
+        return []
+    return list(value) if pd.api.types.is_list_like(value) else [value]
+
+
+def preview_of(columns: Iterable[Sequence[object] | pd.Series]) -> list[list[str]]:
+    texts = ([str(cell).strip() for cell in column[:PREVIEW_ROWS]] for column in columns)
+    return [[cell for cell in column if kind_of(cell) is not Kind.BLANK] for column in texts]
 
 
 def check_length(label: str, rows: int) -> None:
     if rows > MAX_SAMPLES:
         raise DataError(f"{label} has more rows than the limit of {MAX_SAMPLES:,}")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 @contextmanager

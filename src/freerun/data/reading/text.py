@@ -1,175 +1,175 @@
-"""Delimited and space-aligned text files."""
+"""Text files: the first lines show the table, and then its columns are parsed."""
 
-import csv
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 from charset_normalizer import from_bytes
+from pyarrow.csv import ParseOptions
 
-from freerun.data.reading import body
-from freerun.data.reading.bulk import Bulk
-from freerun.data.reading.dialect import (
-    SPACES,
-    find_delimiter,
-    join_date_and_clock,
-    split,
-    split_aligned_header,
-    table_decimal,
-)
-from freerun.data.reading.layout import Layout, Row, column_labels, filled_width, find_layout, header_cells
-from freerun.data.reading.numbers import TEXT
-from freerun.data.reading.options import Options
-from freerun.data.reading.spelling import OPENS_WITH_NUMBER, Kind, kind_of
-from freerun.data.reading.table import HEAD_ROWS, PREVIEW_ROWS, Table, counted
+from freerun.capacity import MAX_SAMPLES
+from freerun.data.reading.cells import Dialect, aligned, find_dialect, parse, split, split_all
+from freerun.data.reading.layout import Layout, header_cells
+from freerun.data.reading.numbers import decimal_mark, matches
+from freerun.data.reading.spelling import VALUES, Kind, kind_of
+from freerun.data.reading.table import HEAD_ROWS, PREVIEW_ROWS, TEXT, Options, check_length
 from freerun.errors import DataError
 
 _SAMPLE_BYTES = 2**15
-_HEAD_CHARACTERS = 2**21
-# A log has too few words to tell one code page from another, so only the usual ones compete.
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_LONGEST_LINE = 2**21
+_NOT_ASCII = bytes(range(128, 256))  # a sample that ended in these could end within a character
+# A log has too few words to tell code pages apart, so of the usual encodings the first that decodes it is taken.
+_DETECTION: dict = {"cp_isolation": ["utf_8", "utf_16", "utf_32", "cp1252"], "steps": 1, "chunk_size": 1}
+_OPENS_WITH_NUMBER = r"\s*[-+]?\.?\d"
+_LOCAL_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?")
 
 
-def text_table(path: Path, label: str, options: Options) -> Table:
-    encoding = options.encoding or _encoding(path, label)
-    with path.open(encoding=encoding, errors="replace") as file:
-        lines = _first_lines(file)
-    if any("\0" in line.strip("\0\n") for line in lines):
-        raise DataError(f"{label} is not text, a workbook, Parquet or .mat. If it is text, give encoding=")
-    try:
-        return TextFile(path, label, encoding, lines, options).table
-    except csv.Error as error:
-        raise DataError(f"{label} is not a table: {error}") from error
-
-
-def _first_lines(file: TextIO) -> list[str]:
-    """Enough lines to show the table: up to a long run of those that open with a number."""
-    lines: list[str] = []
-    room, run = _HEAD_CHARACTERS, 0
-    while len(lines) < HEAD_ROWS and run < PREVIEW_ROWS and (line := file.readline(room)):
-        lines.append(line.lstrip("\ufeff"))
-        room, run = room - len(line), run + 1 if OPENS_WITH_NUMBER(line) else 0
-    return lines if room else lines[:-1]
-
-
-def _encoding(path: Path, label: str) -> str:
-    with path.open("rb") as file:
-        head = file.read(_SAMPLE_BYTES)
-        if b"\0" not in head:  # do not stop within a character of UTF-8
-            head += file.readline(_SAMPLE_BYTES)
-    best = from_bytes(head, cp_isolation=_ENCODINGS, threshold=10, preemptive_behaviour=False).best()
-    if best is None:
-        raise DataError(f"{label} is not text, a workbook, Parquet or .mat. If it is text, give encoding=")
-    return best.encoding
-
-
-@dataclass
 class TextFile:
-    path: Path
-    label: str
-    encoding: str
-    lines: list[str]
-    options: Options
-    prepare: Callable[[str], str] = str
+    def __init__(self, path: Path, label: str, options: Options) -> None:
+        self.path, self.label, self.options = path, label, options
+        with path.open("rb") as file:
+            sample = file.read(_SAMPLE_BYTES).rstrip(_NOT_ASCII)
+            file.seek(max(0, path.stat().st_size - _SAMPLE_BYTES))
+            self.tail = file.read().replace(b"\0", b"").decode("latin-1")  # digits read alike in any encoding
+        self.encoding = options.encoding or getattr(from_bytes(sample, **_DETECTION).best(), "encoding", None)
+        self.head = self._first_lines() if self.encoding else []
+        if not self.head or sum(line.count("\0") for line in self.head) > sum(map(len, self.head)) / 10:
+            raise DataError(f"{label} is not text, a workbook, Parquet or .mat. If it is text, give encoding=")
+        if path.stat().st_size > MAX_SAMPLES:
+            check_length(label, self._count_lines() - len(self.head))
+        self._lay_out(find_dialect(self.head[options.header or 0 :], options.delimiter, options.decimal))
+        if self.dialect.is_aligned and len(self._heading(self.layout.names)) == self.layout.width - 1:
+            self._lay_out(aligned(joins_date_and_clock=True))  # they may share one name
+        cells = [cell for row in self.rows[self.layout.start :][:PREVIEW_ROWS] for cell in row]
+        decimal = decimal_mark(cells, in_doubt=self.dialect.delimiter == ";")
+        self.table = self.layout.table(label, *self._headings(), self._load, decimal)
 
-    def __post_init__(self) -> None:
-        self.delimiter = self.options.delimiter or find_delimiter(self.lines, self.options.decimal)
-        layout = self._lay_out()
-        if self.delimiter == SPACES and len(self._labels(layout.header, layout.width)) == layout.width - 1:
-            self.prepare = join_date_and_clock  # they may share one name
-            layout = self._lay_out()
-        self.skip = self.ends[layout.start - 1] if layout.start else 0
-        self.headers = [self.rows[i] for i in (layout.header, layout.units) if i is not None]
-        self.data = self.rows[layout.start :]
-        names = self._names(layout)
-        preview = body.preview(self.data, len(names))
-        decimal = table_decimal(preview.to_numpy().tolist(), self.delimiter)
-        self.table = Table(self.label, names, preview, self._load, layout.header is not None, decimal)
-        if above := sum(map(any, self.rows[: layout.start])) - len(self.headers):
-            self.table.note(f"Skipped {counted(above, 'line')} above the data.")
+    def _lines(self) -> Iterator[str]:
+        with self.path.open(encoding=self.encoding, errors="replace") as file:
+            for line in iter(lambda: file.readline(_LONGEST_LINE), ""):
+                yield line.strip("\ufeff\0\x1a\n")
 
-    def _lay_out(self) -> Layout:
-        """Split the first lines into rows, noting where each ends: a quoted cell may hold line breaks."""
-        reader = split((self.prepare(_without_stray_quote(line)) for line in self.lines), self.delimiter)
-        numbered = [(row, getattr(reader, "line_num", i + 1)) for i, row in enumerate(reader)]
-        self.rows, self.ends = [row for row, _ in numbered], [end for _, end in numbered]
-        layout = find_layout(self.rows)
-        if layout is None:
+    def _first_lines(self) -> list[str]:
+        """Enough to show the table: up to a long run of lines that open with a number."""
+        head, run, room = [], 0, _LONGEST_LINE
+        for line in islice(self._lines(), HEAD_ROWS + (self.options.header or 0)):
+            head.append(line)
+            if len(head) > (self.options.header or 0):
+                run, room = run + 1 if re.match(_OPENS_WITH_NUMBER, line) else 0, room - len(line)
+            if room <= 0 and len(head) < 3:
+                raise DataError(f"{self.label} has lines of a million characters; time must run down the rows")
+            if run > PREVIEW_ROWS or room <= 0:
+                break
+        return head
+
+    def _count_lines(self) -> int:
+        with self.path.open("rb") as file:
+            blocks = (np.frombuffer(block, np.uint8) for block in iter(lambda: file.read(2**20), b""))
+            end = ord("\n" if "\n" in self.tail else "\r")
+            return sum(int(np.count_nonzero(block == end)) for block in blocks) + (not self.tail.endswith(chr(end)))
+
+    def _lay_out(self, dialect: Dialect) -> None:
+        self.dialect, self.rows = dialect, split_all(self.head, dialect)
+        self.layout = Layout(self.rows, False if dialect.names else self.options.header)
+        if not self.layout.values:
             raise DataError(f"{self.label} holds no rows of numbers")
-        return layout
+        self.skip = sum(1 + "".join(row).count("\n") for row in self.rows[: self.layout.start])
 
-    def _names(self, layout: Layout) -> list[str]:
-        names, units = (self._labels(row, layout.width) for row in (layout.header, layout.units))
-        if not names:
-            return column_labels([], [], max(filled_width(row) for row in self.data if body.holds_values(row)))
-        if len(names) == layout.width - 1 and self._has_row_names():
-            names, units = ["", *names], ["", *units]
-        if self.delimiter == SPACES and len(names) != layout.width and not self._is_full_somewhere(names):
-            raise DataError(
-                f"{self.label}: the header has {counted(len(names), 'name')} and the rows have "
-                f"{counted(layout.width, 'cell')}. Put names that hold spaces in quotes, or give delimiter="
-            )
-        return column_labels(names, units, max(filled_width(names), min(len(names), layout.width)))
+    def _heading(self, row: int | None) -> list[str]:
+        if row is None or not self.dialect.is_aligned:
+            return [] if row is None else header_cells(self.rows[row])
+        line = self.head[row].strip().lstrip("#%").strip()
+        words, phrases = split_all([line], self.dialect)[0], re.split(r"\s{2,}|\t", line)
+        # Names may hold single spaces where wider ones set the columns apart.
+        return phrases if len(words) != self.layout.width == len(phrases) else words
 
-    def _is_full_somewhere(self, names: list[str]) -> bool:
-        return any(len(row) == len(names) for row in self.data)
+    def _headings(self) -> tuple[list[str], list[str]]:
+        names, units = list(self.dialect.names) or self._heading(self.layout.names), self._heading(self.layout.units)
+        data = self.rows[self.layout.start :]
+        is_counted = self.dialect.delimiter != "," and all(row[0] == str(i + 1) for i, row in enumerate(data[:3]))
+        if names and len(names) == self.layout.filled - 1 and (is_counted or self.head[self.skip].startswith('"')):
+            return ["", *names], ["", *units]  # R heads every column but that of the row names
+        if self.dialect.is_aligned and len(names) > max(map(len, data)):
+            advice = "Put names that hold spaces in quotes, or give delimiter= or header="
+            raise DataError(f"{self.label}: the header has {len(names)} names, more than the rows have cells. {advice}")
+        return names, units
 
-    def _labels(self, row: int | None, width: int) -> list[str]:
-        if row is None:
-            return []
-        if self.delimiter == SPACES:
-            return split_aligned_header(self.lines[row], width)
-        return header_cells(self.rows[row])
-
-    def _has_row_names(self) -> bool:
-        """R heads every column but the first. Unquoted decimal commas also give rows an extra cell."""
-        quoted = self.lines[self.skip].startswith('"')
-        firsts = [row[0] for row in self.data if row][:3]
-        return quoted or (self.delimiter != "," and firsts == ["1", "2", "3"][: len(firsts)])
-
-    def _load(self, signals: Sequence[int], times: Sequence[int]) -> pd.DataFrame:
-        cells = self._load_in_bulk(signals, times)
-        if cells is None:
-            rows = body.data_rows(self._numbered_rows(), self.table, self.headers)
-            cells = body.collect(rows, self.label, [*signals, *times], TEXT)
+    def _load(self, positions: Sequence[int]) -> pd.DataFrame:
+        cells = None
+        if not self.dialect.rewrite and max(positions) < self.layout.width:
+            with suppress(pa.ArrowInvalid, UnicodeError):
+                cells = self._plain_table(positions)
+        cells = self._any_table(positions) if cells is None else cells
+        if len(cells) > 1 and not self.options.forecast and self._ends_within_a_row():
+            self.table.note("Left out the last line, which was cut short.")
+            return cells.iloc[:-1]
         return cells
 
-    def _numbered_rows(self) -> Iterator[tuple[int, Row]]:
-        number = self.skip
-        with self.path.open(encoding=self.encoding, errors="replace") as file:
-            lines = (self.prepare(line.strip("\ufeff\0\x1a")) for line in islice(file, self.skip, None))
-            rows = enumerate(split(lines, self.delimiter, strict=True), self.skip + 1)
-            try:
-                for number, row in self._unshifted(rows) if self.delimiter == SPACES else rows:
-                    yield number, row
-            except csv.Error as error:
-                raise DataError(f"{self.label}, row {number + 1}: a quote is out of place ({error})") from error
-
-    def _unshifted(self, rows: Iterator[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
-        """Between spaces a blank cell leaves no trace. Only the last rows, to forecast, may be short."""
-        short, width = None, len(self.table.names)
-        for number, row in rows:
-            if len(row) < width and row and kind_of(row[0]) is Kind.VALUE:
-                short = short or number
-            elif short and len(row) == width and kind_of(row[0]) is Kind.VALUE:
-                raise DataError(
-                    f"{self.label}, row {short}: fewer than {width} cells, and no telling which is missing. "
-                    "Write NaN in its place."
-                )
-            yield number, row
-
-    def _load_in_bulk(self, signals: Sequence[int], times: Sequence[int]) -> pd.DataFrame | None:
-        if self.delimiter == SPACES or not "\n,".encode(self.encoding).endswith(b"\n,"):
-            return None
-        width = max(len(self.table.names), len(next(filter(body.holds_values, self.data), [])))
+    def _plain_table(self, positions: Sequence[int]) -> pd.DataFrame | None:
+        """Straight from the file, as numbers where the first rows promise them. None if any row needs a closer look."""
+        width, has_quotes = self.layout.width, any('"' in line for line in self.head[self.skip :])
+        watched = (*positions, 0, min(self.layout.values), *range(len(self.table.names), width))
         decimal = self.options.decimal or self.table.decimal
-        has_quotes = any('"' in line for line in self.lines[self.skip :])
-        return Bulk(self.path, self.table, self.skip, self.delimiter, decimal, width, has_quotes).load(signals, times)
+        types = {position: self._type(position, decimal) for position in watched}
+        form = ParseOptions(delimiter=self.dialect.delimiter, quote_char=has_quotes and '"', ignore_empty_lines=False)
+        with pa.OSFile(str(self.path)) as file:
+            cells = parse(file, width, types, form, decimal or ".", skip_rows=self.skip, encoding=self.encoding)
+        lost_rows = has_quotes and self.skip + len(cells) != self._count_lines()  # to a quote that was left open
+        empty_lines = len(self.tail[len(self.tail.rstrip("\r\n")) :].splitlines()[1:])
+        cells = cells.set_axis(pd.RangeIndex(len(cells)) + self.skip + 1).iloc[: len(cells) - empty_lines]
+        return None if lost_rows or self._doubtful(cells).any() else cells[list(positions)]
 
+    def _type(self, position: int, decimal: str | None) -> pa.DataType:
+        cells = self.table.preview[position] if position < len(self.table.names) else []
+        if cells and decimal and all(map(re.compile(rf"[-+]?[\d{decimal}]+([eE][-+]?\d+)?").fullmatch, cells)):
+            return pa.float64()
+        return pa.timestamp("us") if cells and all(map(_LOCAL_TIME.fullmatch, cells)) else pa.string()
 
-def _without_stray_quote(line: str) -> str:
-    """A quote in a comment must not swallow the lines after it."""
-    return line.replace('"', "") if line.startswith(("#", "%")) and line.count('"') % 2 else line
+    def _doubtful(self, cells: pd.DataFrame) -> np.ndarray:
+        """The rows that may be something other than data."""
+        key = min(self.layout.values)
+        doubtful = ~matches(cells[key], _OPENS_WITH_NUMBER) if cells[key].dtype == TEXT else np.array(cells[key].isna())
+        if key and cells[0].dtype == TEXT:
+            labels = [row[0] for row in self.rows[: self.layout.start] if row[0]]
+            doubtful |= cells[0].isin(labels).to_numpy() | matches(cells[0], "[#%]|//")
+        for position in range(len(self.table.names), self.layout.width):
+            doubtful |= matches(cells[position], ".")
+        return doubtful
+
+    def _any_table(self, positions: Sequence[int]) -> pd.DataFrame:
+        cells, others = split(islice(self._lines(), self.skip, None), self.dialect, self.layout.width)
+        cells.index += self.skip + 1
+        doubtful = self._doubtful(cells) | matches(cells[self.layout.width - 1], r".*\n")
+        rows = dict(zip(cells.index[doubtful], cells[doubtful].to_numpy().tolist(), strict=True))
+        rows = dict(sorted((rows | {number + self.skip + 1: row for number, row in others.items()}).items()))
+        cells = cells[~doubtful].reindex(columns=positions).astype(TEXT)
+        last_plain = cells.index[-1] if len(cells) else 0
+        kept = self.layout.data_rows(rows, last_plain, self.table)
+        for number, row in rows.items():
+            if any(line.count(self.dialect.delimiter) >= self.layout.width - 1 for line in row[-1].split("\n")[1:]):
+                raise DataError(f"{self.label}, row {number}: a quote is out of place, and swallows the rows after it")
+            # Between spaces a blank cell leaves no trace. Only the last rows, to forecast, may be short.
+            is_short = len(row) < self.layout.width and kind_of(row[0]) in VALUES
+            if self.dialect.is_aligned and is_short and number < last_plain:
+                advice = "and no telling which is missing. Write NaN in its place"
+                raise DataError(f"{self.label}, row {number}: fewer than {self.layout.width} cells, {advice}")
+        picked = [[rows[number][p] if p < len(rows[number]) else "" for p in positions] for number in kept]
+        return pd.concat([cells, pd.DataFrame(picked, kept, positions, TEXT)]).sort_index() if kept else cells
+
+    def _ends_within_a_row(self) -> bool:
+        """A last line without its end was cut if it lacks cells, or if its last one is too short and far off."""
+        if self.tail.endswith(("\n", "\r")) or len(lines := self.tail.splitlines()[1:][-11:]) < 4:
+            return False
+        *before, last = split_all(lines, self.dialect)
+        if VALUES.isdisjoint(map(kind_of, last)) and not re.match(_OPENS_WITH_NUMBER, last[0]):
+            return False
+        if len(last) != len(before[-1]) or kind_of(last[-1]) is Kind.BLANK:
+            return len(last) < len(before[-1])
+        numbers = pd.to_numeric([row[-1].replace(",", ".") for row in (*before, last)], errors="coerce")
+        is_near = abs(numbers[-1] - numbers[-2]) <= max(np.ptp(numbers[:-1]), abs(numbers[-2]) / 2)
+        return len(last[-1]) < min(len(row[-1]) for row in before) and np.isfinite(numbers[:-1]).all() and not is_near

@@ -1,21 +1,27 @@
 """Spreadsheets: one table for each sheet."""
 
+import datetime
+import re
+import zipfile
 from collections.abc import Sequence
-from numbers import Integral
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from freerun.data.channels import find_name, quoted
-from freerun.data.reading import body
-from freerun.data.reading.dialect import table_decimal
-from freerun.data.reading.layout import Row, column_labels, find_layout, header_cells
+from freerun.data.reading.layout import Layout, header_cells
+from freerun.data.reading.numbers import decimal_mark
 from freerun.data.reading.table import HEAD_ROWS, Table, unreadable_as
 from freerun.errors import DataError
 
+Sheet = dict[int, Sequence[Any]]  # rows by number
 
-def sheet_tables(path: Path, label: str, wanted: list[Any]) -> list[Table]:
+_DAY_ZERO = datetime.datetime(1899, 12, 31)
+
+
+def sheet_tables(path: Path, label: str, wanted: list[Any], header: int | None) -> list[Table]:
     """The wanted sheets; if none is named, all the visible ones that hold numbers."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -23,9 +29,8 @@ def sheet_tables(path: Path, label: str, wanted: list[Any]) -> list[Table]:
         book = CalamineWorkbook.from_filelike(file)
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         names = [_sheet_name(sheet, book.sheet_names, label) for sheet in wanted] or visible
-        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in names}
-        contents = {name: (sheet.to_python(), (sheet.start or (0, 0))[0]) for name, sheet in sheets.items()}
-    tables = {name: _table(f"{label}, sheet {name!r}", *content) for name, content in contents.items()}
+        sheets = _sparse_sheets(path, names) if _is_mostly_empty(path) else {n: _dense_sheet(book, n) for n in names}
+    tables = {name: _table(f"{label}, sheet {name!r}", sheet, header) for name, sheet in sheets.items()}
     empty = [name for name, table in tables.items() if table is None]
     if len(empty) == len(tables) or (wanted and empty):
         raise DataError(f"{label} holds no rows of numbers in sheet {quoted(empty)}")
@@ -34,27 +39,67 @@ def sheet_tables(path: Path, label: str, wanted: list[Any]) -> list[Table]:
 
 def _sheet_name(wanted: Any, names: list[str], label: str) -> str:
     position = find_name(wanted, names) if isinstance(wanted, str) else None
-    if position is None and (isinstance(wanted, Integral) or str(wanted).isdecimal()):
-        position = int(wanted)
-    if position is None or not 0 <= position < len(names):
+    if position is None and not (str(wanted).isdecimal() and (position := int(wanted)) < len(names)):
         raise DataError(f"{label} has no sheet {wanted!r}. Its sheets, counted from 0, are {quoted(names)}")
-    return names[position]
+    return names[position or 0]
 
 
-def _table(label: str, rows: Sequence[Row], rows_above: int) -> Table | None:
-    layout = find_layout(rows[:HEAD_ROWS])
-    if layout is None:
+def _dense_sheet(book: Any, name: str) -> Sheet:
+    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+    return dict(enumerate(sheet.to_python(), (sheet.start or (0, 0))[0] + 1))
+
+
+def _is_mostly_empty(path: Path) -> bool:
+    """Calamine fills a sheet's whole rectangle, and one stray cell can make that gigabytes."""
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        for member in (m for m in archive.infolist() if m.filename.startswith("xl/worksheets/")):
+            with archive.open(member) as xml:
+                corner = re.search(rb'dimension ref="\w+:([A-Z]+)(\d+)"', xml.read(4096))
+            columns = sum((letter - 64) * 26**i for i, letter in enumerate(corner[1][::-1])) if corner else 0
+            if corner and columns * int(corner[2]) > max(member.file_size, 1_000_000):
+                return True
+    return False
+
+
+def _sparse_sheets(path: Path, names: list[str]) -> dict[str, Sheet]:
+    import openpyxl
+
+    sheets: dict[str, Sheet] = {}
+    with path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        for name in names:
+            book[name].reset_dimensions()
+            rows = {number: row for number, row in enumerate(book[name].values, 1) if row}
+            left = min((c for row in rows.values() for c, cell in enumerate(row) if cell is not None), default=0)
+            sheets[name] = {n: ["" if cell is None else cell for cell in row[left:]] for n, row in rows.items()}
+    return sheets
+
+
+def _stored(cell: Any) -> Any:
+    """A clock that passes midnight is stored as a day in 1900."""
+    return pd.Timestamp(cell) - _DAY_ZERO if isinstance(cell, datetime.date) and cell.year <= 1900 else cell
+
+
+def _text(cell: Any) -> str:
+    return f"{cell:.15g}" if isinstance(cell, float) else str(_stored(cell)).strip()
+
+
+def _table(label: str, sheet: Sheet, header: int | None) -> Table | None:
+    numbers = list(sheet)
+    header = header and max(sum(number <= header for number in numbers), 1)
+    head = [list(map(_text, sheet[number])) for number in numbers[: HEAD_ROWS + (header or 0)]]
+    if not (layout := Layout(head, header)).values:
         return None
-    headers = [rows[i] for i in (layout.header, layout.units) if i is not None]
-    names, units = [*map(header_cells, headers), [], []][:2]
-    labels, data = column_labels(names, units, len(rows[0])), rows[layout.start :]
-    preview = body.preview(data, len(labels))
+    key, body = min(layout.values), numbers[layout.start :]
 
-    def load(signals: Sequence[int], times: Sequence[int]) -> pd.DataFrame:
-        numbered = enumerate(data, rows_above + layout.start + 1)
-        return body.collect(body.data_rows(numbered, table, headers), label, [*signals, *times], object)
+    def load(positions: Sequence[int]) -> pd.DataFrame:
+        rows = {n: [*sheet[n], *[""] * len(table.names)][: len(table.names)] for n in body}
+        doubtful = {n: list(map(_text, row)) for n, row in rows.items() if str in (type(row[0]), type(row[key]))}
+        plain = [n for n in body if n not in doubtful]
+        kept = sorted(plain + layout.data_rows(doubtful, max(plain, default=0), table))
+        return pd.DataFrame({p: [_stored(rows[n][p]) for n in kept] for p in positions}, kept, dtype=object)
 
-    # Text beside stored numbers is text that the spreadsheet could not read: its marks are in doubt.
-    decimal = table_decimal(preview.to_numpy().tolist(), ";")
-    table = Table(label, labels, preview, load, layout.header is not None, decimal)
+    names, units = ([] if row is None else header_cells(head[row]) for row in (layout.names, layout.units))
+    typed = [cell for number in body[:HEAD_ROWS] for cell in sheet[number] if isinstance(cell, str)]
+    table = layout.table(label, names, units, load, decimal_mark(typed, in_doubt=True))
     return table
