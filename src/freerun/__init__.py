@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from freerun.data import plants, signals
     from freerun.data.reading import read
     from freerun.data.record import Record
+    from freerun.equations.structure import ODE, Network, Parameter, State
     from freerun.interop.export import export
     from freerun.interop.matlab import from_matlab
     from freerun.interop.to_casadi import to_casadi
@@ -23,15 +24,19 @@ if TYPE_CHECKING:
 
 __all__ = [
     "NARX",
+    "ODE",
     "DataError",
     "DivergenceError",
     "FreerunError",
     "FreerunWarning",
     "LimitWarning",
     "Model",
+    "Network",
+    "Parameter",
     "Record",
     "Report",
     "Response",
+    "State",
     "StateSpace",
     "compare",
     "export",
@@ -53,6 +58,7 @@ _HOMES = {
     "data.signals": ["signals"],
     "data.reading": ["read"],
     "data.record": ["Record"],
+    "equations.structure": ["ODE", "Network", "Parameter", "State"],
     "interop.estimator": ["Regressor"],  # not in __all__: it needs scikit-learn
     "interop.export": ["export"],
     "interop.matlab": ["from_matlab"],

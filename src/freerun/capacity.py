@@ -11,6 +11,9 @@ MAX_LAG = 10_000
 MAX_ORDER = 200
 MAX_WEIGHTS = 10_000
 MAX_MEMBERS = 200
+MAX_STATES = 100  # of equations
+MAX_OPERATIONS = 20_000  # in equations, a call of a network counting as one
+MAX_SUBSTEPS = 4096
 
 
 def whole_number(name: str, value: object, least: int = 0, most: int = MAX_SAMPLES) -> int:

@@ -10,6 +10,7 @@ import pytest
 from deployed import assert_follows_library, assert_same_outputs, unwarned
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from known_equations import tangled_model
 from random_models import KINDS, model_of, random_model, random_record, renamed
 
 import freerun as fr
@@ -25,7 +26,7 @@ LIMITED, DIVERGED = 1, 2
 class Compiled:
     def __init__(self, model, folder, precision="double", optimise="-O0"):
         fr.export(model, folder / "plant.c", precision)
-        command = ["cc", *STRICT, optimise, "-shared", "-fPIC", "plant.c", "-o", "plant.so"]
+        command = ["cc", *STRICT, optimise, "-shared", "-fPIC", "plant.c", "-o", "plant.so", "-lm"]
         subprocess.run(command, cwd=folder, check=True)
         self.library, self.model = ctypes.CDLL(str(folder / "plant.so")), model
         self.dtype = np.float64 if precision == "double" else np.float32
@@ -165,3 +166,10 @@ def test_the_header_of_another_export_does_not_compile(tmp_path):
     source.write_bytes(stale)
     done = subprocess.run(["cc", "-fsyntax-only", source], capture_output=True, text=True)
     assert "different exports" in done.stderr
+
+
+@pytest.mark.parametrize(("filtered", "precision"), [(True, "double"), (False, "double"), (True, "single")])
+def test_equations_follow_the_library(filtered, precision, tmp_path):
+    c = Compiled(tangled_model(filtered=filtered), tmp_path, precision)
+    assert_follows_library(c.model, c.step, c.correct, c.rest, 1e-11 if precision == "double" else 1e-4)
+    assert "state[0]  'level'" in (tmp_path / "plant.h").read_text()

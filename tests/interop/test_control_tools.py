@@ -5,14 +5,15 @@ import control
 import numpy as np
 import pytest
 from deployed import assert_follows_library, assert_same_outputs
+from known_equations import tangled_model
 from random_models import KINDS, random_model, random_record, renamed
 
 import freerun as fr
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "equations"])
 def test_casadi_follows_the_library(kind):
-    model = random_model(kind)
+    model = tangled_model() if kind == "equations" else random_model(kind)
     step, correct, rest = (fr.to_casadi(model, name) for name in ("step", "correct", "rest"))
     assert_follows_library(
         model,

@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from deployed import assert_follows_library
+from known_equations import tangled_model
 from random_models import KINDS, random_model, random_record, renamed
 
 import freerun as fr
@@ -18,9 +19,11 @@ def session(model, folder, precision="double", function="step"):
     return onnxruntime.InferenceSession(path, options)
 
 
-@pytest.mark.parametrize(("kind", "precision"), [*((kind, "double") for kind in KINDS), ("ensemble", "single")])
+@pytest.mark.parametrize(
+    ("kind", "precision"), [*((kind, "double") for kind in [*KINDS, "equations"]), ("ensemble", "single")]
+)
 def test_follows_the_library(kind, precision, tmp_path):
-    model = random_model(kind)
+    model = tangled_model() if kind == "equations" else random_model(kind)
     dtype, tolerance = (np.float64, 1e-11) if precision == "double" else (np.float32, 2e-5)
     step, correct, rest = (session(model, tmp_path, precision, name) for name in ("step", "correct", "rest"))
 

@@ -11,9 +11,17 @@ import numpy as np
 
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
+from freerun.equations.graph import Function, Node
 from freerun.models.operations import Pick, Term
 
 _LANES = 4  # layers are padded to whole groups of units, which compilers turn into vector code
+
+_OPERATORS = {
+    "add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}", "negative": "-{}",
+    "less": "(real)({} < {})", "less_equal": "(real)({} <= {})", "equal": "(real)({} == {})",
+    "where": "{} != 0 ? {} : {}",
+}  # fmt: skip
+_FUNCTIONS = {"absolute": "fabs", "arctan": "atan", "power": "pow"}  # the others have their C names
 
 
 class Local(NamedTuple):
@@ -48,6 +56,8 @@ def _runs(picks: Sequence[Pick]) -> list[_Run]:
 
 
 def literal(value: float, single: bool) -> str:
+    if np.isnan(value):
+        return "NAN"
     if np.isinf(value):
         return "-INFINITY" if value < 0 else "INFINITY"
     return f"{np.float32(value)!s}f" if single else repr(float(value))
@@ -178,3 +188,39 @@ class CFunction:
     def scheduled(self, name: str, gains: Array, count: Local, value: Local) -> Local:
         rows = self._table(f"{name}_gains", gains)
         return self._each(name, gains.shape[1], f"{rows}[(int){count.name}[0]][i] * {value.name}[0]")
+
+    def table(self, name: str, values: Array, like: Local) -> Local:
+        return Local(self._table(name, values), len(values))
+
+    def product(self, name: str, left: Local, right: Local, inner: int) -> Local:
+        rows, columns = left.size // inner, right.size // inner
+        self._statements.append(f"multiply({name}, {left.name}, {right.name}, {rows}, {inner}, {columns});")
+        return self._result(name, rows * columns)
+
+    def evaluate(self, name: str, function: Function, arguments: Local, repeats: int = 1) -> Local:
+        lines: list[str] = []
+        size = len(function.results)
+
+        def compute(node: Node, operands: list[str]) -> str:
+            if node.operation == "constant":
+                number = literal(node.value, self._single)
+                return f"({number})" if number.startswith("-") else number
+            call = (
+                f"{_FUNCTIONS.get(node.operation, node.operation)}{'f' if self._single else ''}({', '.join(operands)})"
+            )
+            return named(_OPERATORS[node.operation].format(*operands) if node.operation in _OPERATORS else call)
+
+        def named(expression: str) -> str:
+            lines.append(f"const real t{len(lines)} = {expression};")
+            return f"t{len(lines) - 1}"
+
+        given = [f"{arguments.name}[{at}]" for at in range(arguments.size)]
+        if repeats > 1:
+            self._each(name, size, f"{arguments.name}[i]")
+            given[:size] = [named(f"{name}[{at}]") if at in function.read_arguments else "" for at in range(size)]
+        results = function.interpret(given, compute)
+        lines += [f"{name}[{at}] = {result};" for at, result in enumerate(results)]
+        loop = f"for (int repeat = 0; repeat < {repeats}; repeat++) " if repeats > 1 else ""
+        unread = "" if function.read_arguments else f"(void){arguments.name};\n"
+        self._statements.append(unread + loop + "{\n" + textwrap.indent("\n".join(lines), "    ") + "\n}")
+        return Local(name, size) if repeats > 1 else self._result(name, size)

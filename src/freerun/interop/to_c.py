@@ -12,6 +12,7 @@ from freerun.interop.c_printer import CFunction, literal, table
 from freerun.interop.common import check_single, identifier
 from freerun.models import ensemble
 from freerun.models.dynamics import Dynamics
+from freerun.models.equations.integrated import Integrated
 from freerun.models.model import Model
 
 
@@ -34,7 +35,7 @@ def c_files(model: Model, stem: str, single: bool = False) -> tuple[str, str]:
     """The source and the header. Functions and macros are named after `stem`."""
     if single:
         check_single(model)
-    name = identifier(stem)
+    name, first = identifier(stem), model.members[0]
     members = [_member(number, *share, single) for number, share in enumerate(ensemble.shares(model), 1)]
     scaling = [
         table(f"{role}_{kind}", values, single)
@@ -52,6 +53,7 @@ def c_files(model: Model, stem: str, single: bool = False) -> tuple[str, str]:
         "number": lambda value: literal(np.float64(value), single),
         "braced": lambda values: "{" + ", ".join(literal(np.float64(value), single) for value in values) + "}",
         "members": members,
+        "state_names": [name for name, _ in first.system.all_states] if isinstance(first, Integrated) else [],
         "fingerprint": f"0x{zlib.crc32(repr((code, tables, scaling, model.dt)).encode()):08x}UL",
     }
     header = render("model.h", **values)

@@ -7,10 +7,16 @@ import numpy as np
 
 from freerun.data.record import Array
 from freerun.engine.wiring import Activation
+from freerun.equations.graph import Function, Node
 from freerun.extras import require
 from freerun.models.lowering import routine
 from freerun.models.model import Model, check_model
 from freerun.models.operations import Pick, Term, Vector
+
+_NAMES = {
+    "add": "plus", "subtract": "minus", "multiply": "times", "divide": "rdivide", "less": "lt", "less_equal": "le",
+    "equal": "eq", "where": "if_else", "absolute": "fabs", "arctan": "atan",
+}  # fmt: skip
 
 
 def to_casadi(model: Model, function: str = "step") -> Any:
@@ -67,3 +73,24 @@ class _Symbols:
 
     def scheduled(self, name: str, gains: Array, count: Vector, value: Vector) -> Vector:
         return self._casadi.DM(gains.T) @ (self._casadi.DM(np.arange(len(gains))) == count) * value
+
+    def table(self, name: str, values: Array, like: Vector) -> Vector:
+        return self._casadi.SX(self._casadi.DM(values))
+
+    def product(self, name: str, left: Vector, right: Vector, inner: int) -> Vector:
+        # CasADi stores matrices column by column, so each of these is the transpose.
+        reshape = self._casadi.reshape
+        return self._casadi.vec(reshape(right, -1, inner) @ reshape(left, inner, -1))
+
+    def evaluate(self, name: str, function: Function, arguments: Vector, repeats: int = 1) -> Vector:
+        casadi = self._casadi
+        return casadi.vertcat(*function.interpret(casadi.vertsplit(casadi.SX(arguments)), self._computed, repeats))
+
+    def _computed(self, node: Node, operands: list[Vector]) -> Vector:
+        if node.operation == "constant":
+            return self._casadi.SX(node.value)
+        if node.operation == "negative":
+            return -operands[0]
+        if node.operation == "sqrt":  # its infinite slope at zero would turn an empty tank's derivatives into NaN
+            return self._casadi.if_else(operands[0] == 0, 0, self._casadi.sqrt(operands[0]))
+        return getattr(self._casadi, _NAMES.get(node.operation, node.operation))(*operands)

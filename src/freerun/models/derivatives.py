@@ -13,6 +13,8 @@ from scipy.special import expit
 
 from freerun.arrays import Array
 from freerun.engine.wiring import Activation
+from freerun.equations.derivatives import on_jets
+from freerun.equations.graph import Function
 from freerun.models.operations import Pick, Term
 
 Element = Array | int | None
@@ -94,3 +96,16 @@ class Jets:
 
     def scheduled(self, name: str, gains: Array, count: Elements, value: Elements) -> Array:
         return np.outer(gains[int(self.dense(count)[0, 0])], self.dense(value))
+
+    def table(self, name: str, values: Array, like: Elements) -> Array:
+        return self.constant(values)
+
+    def product(self, name: str, left: Elements, right: Elements, inner: int) -> Array:
+        width = 1 + len(self.point)
+        a, b = self.dense(left).reshape(-1, inner, width), self.dense(right).reshape(inner, -1, width)
+        result = np.tensordot(a[..., 0], b, 1) + b[..., 0].T @ a
+        result[..., 0] /= 2  # the product rule has counted the value twice
+        return result.reshape(-1, width)
+
+    def evaluate(self, name: str, function: Function, arguments: Elements, repeats: int = 1) -> Array:
+        return on_jets(function, self.dense(arguments), repeats)

@@ -73,7 +73,7 @@ class Dynamics(Protocol):
         """Lines for a printed model."""
 
     def at_rest(self, u: Array, y: Array) -> Array:
-        """A state for each row of `u` and `y`, as if those values had held for ever."""
+        """A state for each row of `u` and `y`, as if those values had held for ever. NaN in `y` is not known."""
 
     def lower_step(self, ops: Operations, state: Vector, u: Vector) -> tuple[Vector, Vector]:
         """The next state and the outputs."""
@@ -82,4 +82,4 @@ class Dynamics(Protocol):
         """The state after a step, once it has taken in the measurements that are not NaN."""
 
     def lower_rest(self, ops: Operations, u: Vector, y: Vector) -> Vector:
-        """As `at_rest`. NaN in `y` stands for zero."""
+        """As `at_rest`."""

@@ -16,6 +16,9 @@ from freerun.errors import FileError, ModelFileError
 from freerun.files import MODEL_FILE, PathLike, replacing
 from freerun.models.account import Summary, Training
 from freerun.models.checks import frozen
+from freerun.models.dynamics import Dynamics
+from freerun.models.equations.integrated import Integrated
+from freerun.models.equations.stored import StoredEquations
 from freerun.models.member import wired
 from freerun.models.model import Model, check_model
 from freerun.models.stored_network import StoredNetwork
@@ -23,7 +26,7 @@ from freerun.models.stored_network import StoredNetwork
 FORMAT = "freerun-model"
 VERSION = 2
 
-_Members = Annotated[list[StoredNetwork], Meta(min_length=1, max_length=capacity.MAX_MEMBERS)]
+_Members = Annotated[list[StoredNetwork | StoredEquations], Meta(min_length=1, max_length=capacity.MAX_MEMBERS)]
 
 
 class _Channels(Struct, forbid_unknown_fields=True):
@@ -108,8 +111,11 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return content | {"baseline": content.get("baseline") or None, "replicates": []}
 
 
-def _stored(model: Model) -> list[StoredNetwork]:
-    return [StoredNetwork.of(wired(member, "saving")) for member in model.members]
+def _stored(model: Model) -> _Members:
+    return [
+        StoredEquations.of(member) if isinstance(member, Integrated) else StoredNetwork.of(wired(member, "saving"))
+        for member in model.members
+    ]
 
 
 def _check_training(training: Training, n_inputs: int, n_outputs: int) -> None:
@@ -137,9 +143,13 @@ def _model(content: _File) -> Model:
     if content.training:
         _check_training(content.training, *counts)
 
-    def bare(stored: list[StoredNetwork]) -> Model:
-        members = tuple(member.restored(*counts) for member in stored)
-        return Model(members, inputs, outputs, scaling, content.dt, content.warmup)
+    def restored(member: StoredNetwork | StoredEquations) -> Dynamics:
+        if isinstance(member, StoredEquations):
+            return member.restored(len(inputs), scaling, content.dt)
+        return member.restored(*counts)
+
+    def bare(stored: _Members) -> Model:
+        return Model(tuple(map(restored, stored)), inputs, outputs, scaling, content.dt, content.warmup)
 
     return replace(
         bare(content.members),

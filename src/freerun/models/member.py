@@ -142,6 +142,7 @@ class Member:
         return list(self.wiring.lines)[: self.wiring.n_computed]
 
     def at_rest(self, u: Array, y: Array) -> Array:
+        y = np.nan_to_num(y)
         levels = np.concatenate([u, y, np.ones((len(u), 1))], axis=1)
         hidden = (levels[:, None, :] * self.rest).sum(axis=2)
         lines = np.concatenate([y, hidden, np.zeros(y.shape), u], axis=1).take(self.wiring.state_lines, axis=1)

@@ -27,6 +27,8 @@ from freerun.models.stepper import Stepper
 from freerun.models.structures import NARX, Structure, check_size, structure_of, wire
 
 if TYPE_CHECKING:
+    from freerun.equations.structure import ODE
+    from freerun.models.equations.results import LearnedTerm
     from freerun.models.linear import LinearModel
     from freerun.models.operating import Linearization, SteadyState
     from freerun.models.steps import StepResponse
@@ -71,6 +73,37 @@ class Model(Ensemble):
         wiring = check_size(wire(replace(structure, bypass=False), names.inputs, names.outputs))
         member = Member.plain(wiring, pack_layers(wiring, layers))
         return cls((member,), names.inputs, names.outputs, member.program.scaling, names.dt, wiring.longest_lag)
+
+    @classmethod
+    def from_equations(
+        cls, structure: ODE, dt: float, input_names: Sequence[str] | None = None,
+        output_names: Sequence[str] | None = None,
+    ) -> Model:  # fmt: skip
+        """The equations with their first guesses, unfitted. Names that are left out are those that they use."""
+        from freerun.models.equations.unfitted import unfitted
+
+        member, inputs, outputs = unfitted(structure, dt, input_names, output_names)
+        return cls((member,), inputs, outputs, member.scaling, member.sampling.dt, member.system.n_unknown)
+
+    @property
+    def parameters(self) -> pd.DataFrame:
+        """Of a model of equations: each parameter's "value", and its standard error, "std"."""
+        from freerun.models.equations import results
+
+        return results.parameter_table(self)
+
+    @property
+    def networks(self) -> dict[str, LearnedTerm]:
+        """Of a model of equations: each network by name, as a function of arrays in the user's units."""
+        from freerun.models.equations import results
+
+        return results.learned_terms(self)
+
+    def states(self, record: Records) -> pd.DataFrame:
+        """Of a model of equations: the states at each row, as estimated from the measurements up to that row."""
+        from freerun.models.equations import results
+
+        return results.state_table(self, Record.join(record))
 
     @property
     def structure(self) -> Structure:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from freerun.arrays import Array
 from freerun.engine.wiring import Activation
+from freerun.equations.graph import Function
 
 Vector = Any  # whatever the target takes for one
 Pick = tuple[Vector, int] | None  # an element of a vector; None is the number zero
@@ -47,3 +48,12 @@ class Operations(Protocol):
 
     def scheduled(self, name: str, gains: Array, count: Vector, value: Vector) -> Vector:
         """gains[count] * value, for vectors of one element. The first comes from a result of `count`."""
+
+    def table(self, name: str, values: Array, like: Vector) -> Vector:
+        """Constants, as a vector of the same kind as `like`."""
+
+    def product(self, name: str, left: Vector, right: Vector, inner: int) -> Vector:
+        """Of two matrices that are stored row by row: `left` has `inner` columns, and `right` that many rows."""
+
+    def evaluate(self, name: str, function: Function, arguments: Vector, repeats: int = 1) -> Vector:
+        """The function's results. With `repeats`, they take the place of the first arguments, again and again."""

@@ -35,7 +35,6 @@ def latest_measured_rows(y: Array) -> Indices:
 def rest_states(model: Ensemble, u: Array, y: Array) -> Array:
     """A state for each row of `u` and `y`. NaN in `y` stands for the training mean."""
     scaled = (np.concatenate([u, y], axis=1) - model.scaling[0]) / model.scaling[1]
-    scaled[np.isnan(scaled)] = 0.0
     u, y = scaled[:, : u.shape[1]], scaled[:, u.shape[1] :]
     return np.concatenate([member.at_rest(u, y) for member in model.members], axis=1)
 
@@ -63,6 +62,15 @@ def _corrected_runs(model: Ensemble, u: Array, y: Array, stop: int, trace: bool)
             result = model.program.run(u[rows], y[rows], Segments.one_step(0, 0, count), state, trace)
             state = result.states
             yield start, min(max(begin - start, 0), count), result
+
+
+def corrected_states(model: Ensemble, u: Array, y: Array, positions: Indices) -> Array:
+    """These elements of the state after each row of one experiment has been stepped and corrected."""
+    states = np.empty((len(u), len(positions)))
+    for start, skip, result in _corrected_runs(model, u, y, len(u), trace=True):
+        after = np.vstack([result.trace[1:, positions], result.states[:, positions]])
+        states[start + skip : start + len(after)] = after[skip:]
+    return states
 
 
 def forecast_paths(

@@ -1,0 +1,1 @@
+"""Equations that a user writes: tracing, the expression graph, its derivatives, and native code."""

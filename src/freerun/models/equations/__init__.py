@@ -1,0 +1,1 @@
+"""The second kind of dynamics: a user's equations, integrated from sample to sample."""
