@@ -50,6 +50,17 @@ def open_loop_log(name, signal, feedthrough, n, seed):
     return fr.Record(u, y)
 
 
+def abrupt_log(n, seed):
+    """Of a random network with two inputs and two outputs, whose response to a step is over within a few samples."""
+    random = np.random.default_rng([seed, n])
+    first, last = random.normal(size=(5, 8)), random.normal(size=(2, 5))
+    first[:, :4] *= 0.9 / (np.linalg.norm(last, 2) * np.linalg.norm(first[:, :4], 2))
+    plant = fr.Model.from_weights(fr.NARX(2, 2, (5,)), [(first, np.zeros(5)), (last, np.zeros(2))], 2, 2)
+    u = fr.signals.steps(n, channels=2, hold=(3, 25), seed=seed)
+    y = plant.simulate(fr.Record(u), warmup=0).y
+    return fr.Record(u, y + NOISE * y.std(axis=0) * random.standard_normal(y.shape))
+
+
 def damaged_log(name, fault, n, seed):
     """A log, and the rows of its first input or output that are faulty."""
     log, random, spread = site_log(name, "clean", seed, n), np.random.default_rng([seed, 5]), output_spread(name)[0]
@@ -100,6 +111,9 @@ def false_alarms(cases):
         logs = [open_loop_log(name, signal, feedthrough, n, seed) for name, n, seed in cases]
         alarms = [bool(feedback_in(log).inputs) for log in logs], [count_glitches(log) > 0 for log in logs]
         row(f"{signal}, feedthrough {feedthrough:g}", *map(share, alarms))
+    logs = [abrupt_log(n, 1000 * seed + number) for number, (_, n, seed) in enumerate(cases)]
+    alarms = [bool(feedback_in(log).inputs) for log in logs], [count_glitches(log) > 0 for log in logs]
+    row("steps into a fast nonlinear plant", *map(share, alarms))
     for condition in OPEN_LOOP:
         logs = [site_log(name, condition, seed, n) for name, n, seed in cases]
         glitches = "-" if condition in ("outliers", "stuck") else share([count_glitches(log) > 0 for log in logs])

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from known_logs import changed, closed_loop, lag, open_loop
+from true_models import experiment, network
 
 import freerun as fr
 from freerun.diagnosis.delays import dead_times
@@ -106,6 +107,16 @@ def test_what_a_plant_does_is_left_alone(u, y):
 def test_clean_example_plants_have_no_glitches(name):
     plant = fr.plants.get(name)
     assert not find_glitches(fr.Record.join([plant.record(1000, 5), plant.record(1000, 6, process_noise=0.1)]))
+
+
+@pytest.mark.parametrize("n", [30, 200, 1000])
+def test_the_abrupt_response_of_a_nonlinear_plant_to_a_step_is_no_outlier(n):
+    assert not any(find_glitches(experiment(network(seed, 2, 2), n, seed)) for seed in range(8))
+
+
+def test_one_level_far_from_two_close_ones_is_no_wild_input():
+    u = np.repeat([50.0, 0.0, 2.0], 15)
+    assert not find_glitches(fr.Record(u, lag(u, 0.99) + 50 * NOISE[:45]))
 
 
 def test_rows_are_named_in_stretches():

@@ -25,11 +25,11 @@ def test_names_stay_text_and_nothing_is_fetched(tmp_path):
 
 def test_a_million_samples_make_a_small_page_that_keeps_its_peaks(tmp_path):
     u, y = np.random.default_rng(0).normal(size=(2, 1_000_000))
-    y[123_457] = 99
+    y[123_457] = 6.5
     report = fr.validate(linear(), fr.Record(u, y))
     report.to_html(tmp_path / "report.html")
     assert (tmp_path / "report.html").stat().st_size < 1_000_000
-    assert report.figures()["simulation"].axes[0].lines[0].get_ydata().max() == 99
+    assert report.figures()["simulation"].axes[0].lines[0].get_ydata().max() == 6.5
 
 
 def test_steps_end_at_the_static_gain():

@@ -134,7 +134,7 @@ def _reacts(log: _Log, channel: int) -> bool:
     if _jumps_alone(own[:, 0], surprise, unexplained):
         return True
     is_strong = _explains(surprise, unexplained, weights, news.shape[1], freedom, _SIMULTANEOUS_SHARE)
-    return is_strong and (_follows_a_pid_law(log, channel, rows) or _holds_an_output(log, channel))
+    return is_strong and (_follows_a_pid_law(log, channel, rows) or holds_an_output(log.u[:, channel], log.y))
 
 
 def _opposes_an_output(log: _Log, channel: int, rows: Rows, inputs: Array, weights: Array) -> bool:
@@ -237,13 +237,14 @@ def _follows_a_pid_law(log: _Log, channel: int, rows: Rows) -> bool:
     return False
 
 
-def _holds_an_output(log: _Log, channel: int) -> bool:
-    """Whether the input wanders while an output does not, which no plant with a static gain would do."""
-    size = len(log.u) // _STRETCHES
-    if size < 2 * log.lags:
+def holds_an_output(u: Array, y: Array) -> bool:
+    """Whether one input wanders while an output does not, which no plant with a static gain would do."""
+    size = len(u) // _STRETCHES
+    if size < 2 * _LAGS:
         return False
-    u, y = (s[: _STRETCHES * size].reshape(_STRETCHES, size, -1).mean(axis=1).std(axis=0) for s in (log.u, log.y))
-    return bool(u[channel] > 0.35 and (y[log.y.any(axis=0)] < 0.4 * u[channel]).any())
+    signals = standardised(np.column_stack([u, y]))
+    slow = signals[: _STRETCHES * size].reshape(_STRETCHES, size, -1).mean(axis=1).std(axis=0)
+    return bool(slow[0] > 0.35 and (slow[1:][signals[:, 1:].any(axis=0)] < 0.4 * slow[0]).any())
 
 
 def _own_share(log: _Log, channel: int, reacting: list[int]) -> float:

@@ -43,7 +43,7 @@ def log_findings(record: Record, glitches: Glitches, feedback: Feedback) -> tupl
             *about_glitches(record, glitches),
             *_about_feedback(record, feedback),
             *about_excitation(cleaned),
-            *_about_gains(cleaned),
+            *about_gains(cleaned),
             *about_wrapping(cleaned),
         ]
     )
@@ -89,7 +89,7 @@ def about_excitation(record: Record) -> Iterator[Finding]:
         yield Finding("collinear_inputs", "caution", text, last, "Move them independently, or leave one out.")
 
 
-def _about_gains(record: Record) -> Iterator[Finding]:
+def about_gains(record: Record) -> Iterator[Finding]:
     advice = "Hold the inputs until the outputs settle, or say what you know with gains= or integrating=."
     for output in excitation.unsettled_outputs(record):
         name = record.output_names[output]

@@ -134,6 +134,6 @@ def _wild_inputs(u: Array, y: Array, firsts: Rows) -> Rows:
     steps, swings = np.abs(changes(outputs, firsts)), np.abs(outputs - outputs[np.maximum(rows - 10, firsts)])
     for step, swing in zip(steps.T, swings.T, strict=True):
         stands_out = swing[is_after].max(initial=0) > 2 * swing[~is_after].max(initial=0)
-        if stands_out or _coinciding_lag(edges[found[edges]], step, 1) is not None:
+        if stands_out or _coinciding_lag(edges[found[edges] | found[0]], step, 1) is not None:
             return np.zeros(0, np.intp)
     return np.flatnonzero(found)

@@ -3,7 +3,8 @@
 A linear predictor A(q) y = B(q) u + e is fitted under a robust loss. An error of measurement disturbs e, and leaving
 its rows out, with their values interpolated by least squares, puts e right again. What the plant really did stays in
 its state, so no interpolation can take it out of e. Hence the loss is hard-redescending with a local scale: a row is
-left out if it is far from its interpolation, measured against what remains of e around it.
+left out if it is far from its interpolation, measured against what remains of e around it, and against what e
+usually is after such moves of the inputs: a linear predictor misses most where a nonlinear plant is set in motion.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
+from scipy.optimize import nnls
 
 from freerun.data.record import Array
 from freerun.diagnosis.regression import (
@@ -27,6 +29,7 @@ from freerun.diagnosis.regression import (
 )
 
 _SUSPECT, _FAR, _FAR_IF_RARE = 4.0, 5.0, 8.0  # spreads of the predictor's errors
+_LARGEST = 20.0  # spreads: outliers must not pass for the effect of a move
 _RARE = 0.003  # of the rows
 _ONE_SIDED = 3.0  # at the end of a stretch a real jump looks like an outlier, so it must be this many times farther
 _ORDER, _INPUT_LAGS, _COLUMNS, _ROWS = 6, 10, 48, 2000
@@ -69,10 +72,11 @@ def find_outliers(y: Array, u: Array, firsts: Rows, first_lags: Rows, resolution
         suspects |= np.abs(matched) > _SUSPECT * spread  # the trace of a lone outlier is the polynomial itself
         if not (suspects & ~left_out).any():
             break
-        left_out, misses = _confirmed(polynomial, errors, series, left_out | suspects, spread, _FAR)
+        spreads = spread + _excess_after_moves(series, errors, spread)
+        left_out, misses = _confirmed(polynomial, errors, series, left_out | suspects, spreads, _FAR)
         cleaned = series.y - misses
     if 0 < left_out.sum() < _RARE * known.sum():  # so few are as likely to be the noise's own tail
-        left_out = _confirmed(polynomial, errors, series, left_out, spread, _FAR_IF_RARE)[0]
+        left_out = _confirmed(polynomial, errors, series, left_out, spreads, _FAR_IF_RARE)[0]
     return left_out[~series.padding]
 
 
@@ -116,6 +120,21 @@ def _predictor(series: _Series, cleaned: Array, left_out: Mask) -> tuple[Array, 
     return polynomial, errors, max(robust_spread(cleaned[rows] - features @ gains), series.least_spread)
 
 
+def _excess_after_moves(series: _Series, errors: Array, spread: float) -> Array:
+    """For each row, how much larger than usual its error is expected to be, given the latest moves of the inputs."""
+    free = series.u[:, series.first_lags == 0]  # a controller's moves follow an outlier
+    moves = np.sqrt(np.abs(np.diff(free, axis=0, prepend=free[:1]))) * ~series.padding[:, None]
+    rows = sampled(np.flatnonzero(~series.padding & ~series.missing), _ROWS)
+    features = with_constant(lagged(moves, rows, range(_INPUT_LAGS)))
+    # Outliers must not pass for the effect of a move.
+    largest = max(20 * spread, 0.3 * robust_spread(series.y[rows]))
+    gains = nnls(features, np.minimum(np.abs(errors[rows]), largest))[0][:-1]
+    excess = np.zeros(len(errors))
+    for move, own in zip(moves.T, gains.reshape(_INPUT_LAGS, -1).T, strict=True):
+        excess += np.convolve(move, own)[: len(errors)]
+    return excess
+
+
 def _interpolate(polynomial: Array, errors: Array, series: _Series, left_out: Mask) -> tuple[Array, Array]:
     """How far each absent row is from its least-squares interpolation, and the errors that then remain."""
     rows, misses, size = np.flatnonzero(left_out | series.missing), np.zeros(len(errors)), len(polynomial)
@@ -135,7 +154,7 @@ def _interpolate(polynomial: Array, errors: Array, series: _Series, left_out: Ma
 
 
 def _confirmed(
-    polynomial: Array, errors: Array, series: _Series, suspects: Mask, spread: float, far: float
+    polynomial: Array, errors: Array, series: _Series, suspects: Mask, spreads: Array, far: float
 ) -> tuple[Mask, Array]:
     """Suspects are taken back until all the rest are far off. Real behaviour melts away from its edges."""
     void = series.missing | series.padding
@@ -148,7 +167,7 @@ def _confirmed(
         starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
         lengths = np.diff(starts, append=len(rows))
         ends, sizes = starts + lengths - 1, np.abs(misses[rows])
-        scales = np.maximum.reduceat(_local_spread(remaining, ~void & ~suspects)[rows], starts).clip(spread)
+        scales = np.maximum.reduceat(np.maximum(_local_spread(remaining, ~void & ~suspects), spreads)[rows], starts)
         # A lone row is interpolated from both sides, and so more closely than it is predicted.
         scales[lengths == 1] /= min(np.linalg.norm(polynomial), _SHARPEST)
         open_sides = is_void[rows[starts]].astype(int) + is_void[rows[ends] + 2]

@@ -12,7 +12,7 @@ from freerun.data.record import Array
 from freerun.diagnosis.regression import Mask, Rows, sampled
 
 _APART = 10.0  # times the range of all other values
-_MOST_CODES = 4
+_MOST_CODES, _FEW_LEVELS = 4, 5
 _SHORTEST_RUN, _LONG_RUN = 3, 20
 _BESIDE = 8  # live rows that a run is compared with
 _JUMP = 3.0  # times the largest of their steps
@@ -29,11 +29,12 @@ def isolated_values(signal: Array) -> Mask:
     """The rows of those few values that lie far from all others, however often they occur."""
     values = np.unique(signal[~np.isnan(signal)]) / 4  # no difference may overflow
     most = min(_MOST_CODES, (len(values) - 1) // 2)
+    apart = _APART if len(values) > _FEW_LEVELS else _APART**2  # a few levels can lie close together by chance
     splits = [(below, count - below) for count in range(most, 0, -1) for below in range(count + 1)]
     for below, above in splits:
         low, high = values[below], values[-1 - above]
         gaps = [low - values[below - 1]] * bool(below) + [values[-above] - high] * bool(above)
-        if min(gaps) / _APART > high - low:
+        if min(gaps) / apart > high - low:
             return (signal / 4 < low) | (signal / 4 > high)
     return np.zeros(len(signal), bool)
 

@@ -1,96 +1,115 @@
-"""What the validation data says about the experiment: its excitation, and whether a controller was acting."""
+"""Findings about the logs: can the data prove anything, and what did the training log leave open?"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import combinations
 
 import numpy as np
-from scipy.special import chdtrc
+from msgspec.structs import replace
 
-from freerun.data.record import Array
-from freerun.validation.residuals import is_exact, one_step_residuals, standardised
+from freerun.arrays import Array
+from freerun.diagnosis import findings as diagnosed
+from freerun.diagnosis.excitation import FEWEST_MOVES, count_moves
+from freerun.diagnosis.feedback import holds_an_output
+from freerun.diagnosis.findings import Finding, Severity
+from freerun.diagnosis.fingerprint import shared_part
 from freerun.validation.runs import Case
 
-_FEWEST_MOVES = 4
-_REGRESSION_ROWS = 20_000
-_FEEDBACK_LAGS = 3
-_FEEDBACK_CHANCE = 1e-3
-_FEEDBACK_SHARE = 0.01  # of an input's surprises that the residuals must explain
+_SEEN_SHARE = 0.1  # less is about what a test log borrows for its warm-up
+_NARROW = 0.1  # of the training range
+# A test log can make up for these weaknesses of the training log, unless it shares them.
+_TESTABLE = ("weak_excitation", "collinear_inputs", "open_gain")
 
 
-def weak_excitation(case: Case) -> Iterator[str]:
-    """A phrase for each way in which the inputs fail to exercise the plant."""
-    model, names = case.model, case.model.input_names
-    nonlinear = not all(member.linear for member in model.members)
-    trained = np.ptp(model.training.input_range, axis=0) if model.training else np.zeros(len(names))
-    for name, signal, width in zip(names, case.u.T, trained, strict=True):
-        if fault := _weakness(signal, width, nonlinear):
-            yield f"{name} {fault}"
-    u = standardised(case.u[case.excerpt_rows])
-    correlations = u.T @ u / len(u)
-    for first, second in combinations(range(len(names)), 2):
-        if abs(correlations[first, second]) > 0.98:
-            yield f"{names[first]} and {names[second]} move together, so their effects cannot be told apart"
+def about_logs(case: Case) -> Iterator[Finding]:
+    yield from _about_training_data(case)
+    yield from _about_glitches(case)
+    yield from _about_feedback(case)
+    yield from _about_excitation(case)
+    yield from _about_ranges(case)
+    yield from diagnosed.about_wrapping(case.log)
+    yield from _from_the_fit(case)
 
 
-def _weakness(signal: Array, trained_width: float, nonlinear: bool) -> str | None:
-    moves, low, high = np.count_nonzero(np.diff(signal)), signal.min(), signal.max()
-    if not moves:
-        return "is constant"
-    if moves < _FEWEST_MOVES:
-        return "changes only " + ("once" if moves == 1 else f"{moves} times")
-    if high - low < 0.1 * trained_width:
-        return f"covers only {(high - low) / trained_width:.0%} of its training range"
-    if _is_narrowband(signal):
-        return "is little more than one sine or one slow drift"
-    if nonlinear and ((signal == low) | (signal == high)).all():
-        return "takes only two values, which shows nothing of the behaviour between them"
-    return None
+def row_count(chosen: np.ndarray) -> str:
+    return f"{chosen.sum():,} of {len(chosen):,} rows"
 
 
-def _is_narrowband(signal: Array) -> bool:
-    thinned = signal[:: -(-len(signal) // 2**16)]  # aliasing moves a spectral line, but keeps it a line
-    if len(thinned) < 100:
-        return False
-    # The taper gathers a line into four bins, but hides what happens near the ends: both views must agree.
-    for taper, share in ((np.hanning(len(thinned)), 0.99), (1.0, 0.75)):
-        power = np.sort(np.abs(np.fft.rfft((thinned - thinned.mean()) * taper)) ** 2)
-        if power[-4:].sum() <= share * power.sum():
-            return False
-    return True
+def _about_training_data(case: Case) -> Iterator[Finding]:
+    share = shared_part(case.record, getattr(case.model.training, "fingerprint", ()))
+    if share > _SEEN_SHARE:
+        part = "This is" if share > 1 - _SEEN_SHARE else f"About {round(share, 1):.0%} of this is"
+        yield Finding("training_data", "caution", f"{part} data that the model was fitted to, which flatters it.")
 
 
-def reacting_inputs(case: Case) -> list[str]:
-    """The inputs that answer the outputs' noise, as a controller's would.
-
-    An input is regressed on the inputs' past, and on the simulated outputs that follow from it. In open
-    loop the rest is independent of the latest one-step residuals; this is Granger's test of that.
-    """
-    names, rows = case.model.input_names, case.excerpt_rows
-    residuals = one_step_residuals(case)
-    for output, residual in enumerate(residuals.T):
-        if not np.isfinite(residual).any() or np.isinf(residual).any() or is_exact(case, output, residual):
-            residual[:] = 0.0
-    u, simulated, noise = (standardised(s) for s in (case.u[rows], case.simulation.y[rows], residuals))
-    lags = min(10, len(rows) // (10 * (u.shape[1] + noise.shape[1])))
-    ages = rows - np.repeat(case.excerpt[:, 1], case.excerpt[:, 2] - case.excerpt[:, 1])
-    now = np.flatnonzero(ages >= max(lags, _FEEDBACK_LAGS))
-    if not names or lags < 2 or len(now) < len(rows) / 2:
-        return []
-    now = now[:: -(-len(now) // _REGRESSION_ROWS)]
-    past = [signal[now - lag] for signal in (u, simulated) for lag in range(1, lags + 1)]
-    known = np.column_stack([np.ones(len(now)), *past])
-    both = np.hstack([u[now], *(noise[now - lag] for lag in range(_FEEDBACK_LAGS + 1))])
-    surprises, news = np.hsplit(both - known @ np.linalg.lstsq(known, both)[0], [len(names)])
-    return [name for name, s in zip(names, surprises.T, strict=True) if _explains(news, s, len(names))]
+def _about_glitches(case: Case) -> Iterator[Finding]:
+    is_mostly_faulty = any(2 * len(rows) > len(case.y) for rows in case.glitches.inputs + case.glitches.outputs)
+    return diagnosed.about_glitches(case.record, case.glitches, "caution" if is_mostly_faulty else "note")
 
 
-def _explains(news: Array, surprise: Array, n_tests: int) -> bool:
-    if np.mean(surprise**2) < 1e-10:  # an input that its own past predicts exactly follows a plan
-        return False
-    explained = news @ np.linalg.lstsq(news.T @ news, surprise @ news)[0]
-    terms = news * surprise[:, None]  # regressing ones on these gives a score test that allows for steps
-    weights, _, rank, _ = np.linalg.lstsq(terms.T @ terms, terms.sum(axis=0))
-    significant = rank and chdtrc(rank, np.sum(terms @ weights)) < _FEEDBACK_CHANCE / n_tests
-    return bool(significant and np.sum(explained**2) > _FEEDBACK_SHARE * np.sum(surprise**2))
+def _about_feedback(case: Case) -> Iterator[Finding]:
+    for channel in case.feedback.inputs:
+        name = case.model.input_names[channel]
+        if channel in case.feedback.unexcited or holds_an_output(case.u[:, channel], case.y):
+            text = (
+                f"{name} is little but a controller's reaction, as under a fixed set point. "
+                "Such feedback cannot tell a right model from the controller's inverse."
+            )
+            advice = f"Validate on a log with several changes of the set point, or with a test signal on {name}."
+            yield Finding("feedback", "caution", text, name, advice)
+        else:
+            yield Finding("feedback", "note", f"{name} reacts to the outputs: this log was taken under feedback.", name)
+
+
+def _about_excitation(case: Case) -> Iterator[Finding]:
+    found = [*diagnosed.about_excitation(case.log), *_about_levels(case)]
+    for finding in found:
+        yield replace(finding, severity="caution", advice="" if finding.code == "weak_excitation" else finding.advice)
+
+
+def _about_levels(case: Case) -> Iterator[Finding]:
+    names, training = case.model.input_names, case.model.training
+    trained = np.ptp(training.input_range, axis=0) if training else np.zeros(len(names))
+    for name, signal, width, moves in zip(names, case.u.T, trained, count_moves(case.log), strict=True):
+        low, high = signal.min(), signal.max()
+        if moves < FEWEST_MOVES:
+            continue
+        if high - low < _NARROW * width:
+            text = f"{name} covers only {(high - low) / width:.0%} of its training range."
+            yield Finding("weak_excitation", "caution", text, name)
+        elif not case.is_linear and ((signal == low) | (signal == high)).all():
+            text = f"{name} takes only two values, which shows nothing of the behaviour between them."
+            yield Finding("weak_excitation", "caution", text, name)
+
+
+def _about_ranges(case: Case) -> Iterator[Finding]:
+    if training := case.model.training:
+        read = {channel for member in case.model.members for channel in member.read_inputs}
+        for channel, (name, low, high) in enumerate(zip(case.model.input_names, *training.input_range, strict=True)):
+            if channel in read:
+                yield from _outside(name, case.u[:, channel], low, high)
+            else:
+                yield Finding("unused_input", "note", f"The model does not read {name}.", name)
+
+
+def _outside(name: str, signal: Array, low: float, high: float) -> Iterator[Finding]:
+    # A second sample of the same random input strays a little past the first one's extremes.
+    beyond = np.maximum(low - signal, signal - high)
+    if np.mean(beyond > 0.05 * (high - low)) > 0.01 or beyond.max() > 0.25 * (high - low):
+        text = (
+            f"{name} is outside its training range ({low:.4g} to {high:.4g}) in {row_count(beyond > 0)}: "
+            f"it runs from {signal.min():.4g} to {signal.max():.4g}."
+        )
+        yield Finding("outside_training_range", "caution", text, name)
+
+
+def _from_the_fit(case: Case) -> Iterator[Finding]:
+    """The model's own findings. Those that the fit has dealt with, or that this log puts to the test, become notes."""
+    inherited = getattr(case.model, "findings", ())
+    weak = (*diagnosed.about_excitation(case.log), *diagnosed.about_gains(case.log)) if inherited else ()
+    settled = {"glitches", "feedback", *_TESTABLE} - {finding.code for finding in weak}
+    if not weak:
+        settled.add("uncertain_gain")
+    for finding in inherited:
+        severity: Severity = "note" if finding.severity == "caution" and finding.code in settled else finding.severity
+        yield replace(finding, severity=severity, text=f"In the training log: {finding.text}")

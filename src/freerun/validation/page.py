@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import warnings
-from typing import TYPE_CHECKING
 
 import jinja2
 import matplotlib
@@ -12,11 +11,9 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from freerun.validation import plots, tables
-from freerun.validation.findings import ahead, grouped
-from freerun.validation.scores import held_out
-
-if TYPE_CHECKING:
-    from freerun.validation.report import Report
+from freerun.validation.assessment import Assessment
+from freerun.validation.findings import grouped
+from freerun.validation.scores import ahead, held_out
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("freerun.validation", "."),
@@ -28,12 +25,12 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters.update(percent=tables.percent, rmse=tables.rmse, ahead=ahead)
 
 
-def render(report: Report) -> str:
+def render(report: Assessment) -> str:
     case, stored = report.case, held_out(report.case.model)
     return _TEMPLATES.get_template("page.html").render(
         report=report,
         findings=grouped(report.findings),
-        figures={name: _svg(figure) for name, figure in report.figures().items()},
+        figures={name: _svg(figure) for name, figure in plots.figures(report).items()},
         scores=tables.score_table(report.scores),
         residuals=tables.residual_table(report.residuals),
         held_out=tables.score_table(stored) if stored else None,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -13,13 +13,11 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import offset_copy
 
 from freerun.data.record import Array
+from freerun.validation.assessment import Assessment
 from freerun.validation.behaviour import StepResponses, step_responses
 from freerun.validation.residuals import Correlation, ResidualTest
 from freerun.validation.runs import Case
 from freerun.validation.scores import Comparison
-
-if TYPE_CHECKING:
-    from freerun.validation.report import Report
 
 MOST_OUTPUTS, MOST_INPUTS = 12, 6  # that are drawn
 _BUCKETS = 700  # of a long signal, only the extremes in each of these are drawn
@@ -31,7 +29,7 @@ _HOLD = {"color": _GREY, "linewidth": 1.2, "label": "hold the last value"}
 _UNITS = ((86400, "days"), (3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e-6, "µs"))
 
 
-def figures(report: Report) -> dict[str, Figure]:
+def figures(report: Assessment) -> dict[str, Figure]:
     case = report.case
     drawn = {
         "simulation": simulation(case),

@@ -5,31 +5,23 @@ from __future__ import annotations
 import math
 import textwrap
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import asdict
 from threadpoolctl import threadpool_limits
 
 from freerun.data.record import Record
-from freerun.errors import OptionError
 from freerun.files import PAGE_FILE, PathLike, replacing
 from freerun.models.model import Model, Records, check_model
-from freerun.validation.findings import Finding, ahead, find, grouped, main_horizon
+from freerun.validation.assessment import Assessment
+from freerun.validation.findings import find, grouped
 from freerun.validation.residuals import ResidualTest, residual_tests
 from freerun.validation.runs import Case
-from freerun.validation.scores import Comparison, Score, compare, held_out
-from freerun.validation.tables import percent, residual_table, score_table
+from freerun.validation.scores import Comparison, Score, ahead, by_experiment, compare, held_out
+from freerun.validation.tables import experiment_table, percent, residual_table, score_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-Verdict = Literal["pass", "caution", "failure"]
-
-_HEADLINES = {
-    "pass": "The model holds up on this data",
-    "caution": "Use the model with care",
-    "failure": "Do not rely on this model",
-}
 
 
 def validate(
@@ -41,50 +33,15 @@ def validate(
     besides one step and the free run; by default, up to 100 steps.
     """
     check_model(model, "validate")
-    case = Case.of(model, Record.join(record), warmup)
     with threadpool_limits(1, "blas"):  # on such thin matrices, its threads only get in the simulations' way
-        comparisons, tests = compare(case, horizons), residual_tests(case)
-        return Report(case, tuple(comparisons), tuple(tests), tuple(find(case, comparisons, tests)))
+        case = Case.of(model, Record.join(record), warmup)
+        scores, experiments, tests = compare(case, horizons), list(by_experiment(case)), residual_tests(case)
+        findings = find(case, scores, experiments, tests)
+    return Report(case, tuple(scores), tuple(experiments), tuple(tests), findings)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Report:
-    """Scores beside two baselines, residual tests, and findings with the gravest first."""
-
-    case: Case
-    scores: tuple[Comparison, ...]
-    residuals: tuple[ResidualTest, ...]
-    findings: tuple[Finding, ...]
-
-    @property
-    def verdict(self) -> Verdict:
-        gravest = self.findings[0].severity if self.findings else "note"
-        return "pass" if gravest == "note" else gravest
-
-    @property
-    def headline(self) -> str:
-        return _HEADLINES[self.verdict]
-
-    @property
-    def main_scores(self) -> list[Comparison]:
-        """Those on which the verdict rests: the free run, or one step for a model without inputs."""
-        return [each for each in self.scores if each.horizon == main_horizon(self.case)]
-
-    @property
-    def scope(self) -> str:
-        """The data that was scored, in a few words."""
-        record, (first, start, _) = self.case.record, self.case.spans[0]
-        rate = "" if record.dt is None else f" every {record.dt:g} s"
-        pieces = f" in {len(record.spans)} experiments" if record.breaks else ""
-        return f"{len(record):,} samples{rate}{pieces}, with a warm-up of {start - first}"
-
-    def score(self, output: str | int = 0, horizon: int | None = None) -> Comparison:
-        """The scores of one output, by name or position, at a horizon or in free run."""
-        name = dict(enumerate(self.case.model.output_names)).get(output, output)  # type: ignore[arg-type]
-        for each in self.scores:
-            if (each.output, each.horizon) == (name, horizon):
-                return each
-        raise OptionError(f"the report has no score for output {output!r} {ahead(horizon)}")
+class Report(Assessment):
+    """The verdict and all that it rests on, as text, figures, a page or plain data."""
 
     def figures(self) -> dict[str, Figure]:
         """The page's plots: simulation, horizons, residuals and, given inputs, steps and steady_state."""
@@ -106,10 +63,13 @@ class Report:
         for test in self.residuals:
             if test.output in outputs:
                 outputs[test.output].setdefault("residuals", {})[test.kind] = _test_dict(test)
+        for each in self.experiments:
+            entry = {"experiment": each.experiment, "first_row": each.first_row, "samples": each.samples}
+            outputs[each.output].setdefault("experiments", []).append(entry | {"model": _score_dict(each.model)})
         return {
             "verdict": self.verdict,
             "headline": self.headline,
-            "findings": [asdict(finding) | {"advice": finding.advice} for finding in self.findings],
+            "findings": [asdict(finding) for finding in self.findings],
             "samples": len(self.case.record),
             "warmup": int(self.case.spans[0, 1] - self.case.spans[0, 0]),
             "outputs": outputs,
@@ -118,17 +78,18 @@ class Report:
 
     def __repr__(self) -> str:
         fits = ", ".join(f"{each.output} {percent(each.model.fit)}" for each in self.main_scores)
-        lines = [f"{self.headline}. Fit {ahead(main_horizon(self.case))}: {fits}.", f"Data: {self.scope}."]
+        lines = [f"{self.headline}. Fit {ahead(self.case.main_horizon)}: {fits}.", f"Data: {self.scope}."]
         for group in grouped(self.findings):
             text = " ".join([f"{group[0].severity.capitalize()}:", *(f.text for f in group), group[0].advice])
             lines += ["", textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)]
-        return "\n".join([*lines, "", str(score_table(self.scores)), "", str(residual_table(self.residuals))])
+        tables = [score_table(self.scores), experiment_table(self.experiments), residual_table(self.residuals)]
+        return "\n\n".join(["\n".join(lines), *(str(table) for table in tables if table.rows)])
 
 
 def _by_output(comparisons: Iterable[Comparison]) -> dict[str, dict[str, Any]]:
     outputs: dict[str, dict[str, Any]] = {}
     for each in comparisons:
-        scores = {name: _score_dict(getattr(each, name)) for name in ("model", "linear", "hold")}
+        scores = {name: _score_dict(getattr(each, name)) for name in ("model", "linear", "hold", "seasonal")}
         entry = scores | {"samples": each.samples, "coverage": each.coverage}
         output = outputs.setdefault(each.output, {"free_run": None, "horizons": {}})
         if each.horizon is None:
@@ -141,7 +102,7 @@ def _by_output(comparisons: Iterable[Comparison]) -> dict[str, dict[str, Any]]:
 def _score_dict(score: Score | None) -> dict[str, Any] | None:
     if score is None:
         return None
-    numbers = {name: getattr(score, name) for name in ("rmse", "nrmse", "fit", "r2")}
+    numbers = {name: getattr(score, name) for name in ("rmse", "nrmse", "fit", "r2", "largest")}
     finite = {name: value if math.isfinite(value) else None for name, value in numbers.items()}
     return finite | {"diverged": math.isinf(score.rmse)}
 

@@ -21,6 +21,7 @@ from typing import Literal
 import numpy as np
 
 from freerun.data.record import Array
+from freerun.diagnosis.regression import standardised
 from freerun.engine.wiring import Indices
 from freerun.validation.runs import Case
 from freerun.validation.scores import rms
@@ -80,7 +81,7 @@ def residual_tests(case: Case) -> list[ResidualTest]:
     """Both residuals of every output."""
     rows, inputs = _layout(case), _input_signals(case)
     tests: list[ResidualTest] = []
-    kinds: dict[Kind, Array] = {"one_step": one_step_residuals(case), "free_run": _free_run_residuals(case)}
+    kinds: dict[Kind, Array] = {"one_step": _one_step_residuals(case), "free_run": _free_run_residuals(case)}
     for kind, residuals in kinds.items():
         padded = np.full((len(inputs), residuals.shape[1]), np.nan)
         padded[rows] = residuals
@@ -88,7 +89,7 @@ def residual_tests(case: Case) -> list[ResidualTest]:
     return tests
 
 
-def one_step_residuals(case: Case) -> Array:
+def _one_step_residuals(case: Case) -> Array:
     """On the excerpt's rows. NaN where a tap held no measurement, for there the error spans several steps."""
     model, rows = case.model, case.excerpt_rows
     memory = max(member.memory for member in model.members)
@@ -145,18 +146,7 @@ def _input_signals(case: Case) -> Array:
     return signals
 
 
-def standardised(signals: Array) -> Array:
-    """Zero mean and unit spread. Constant columns and missing values become zero."""
-    known = np.isfinite(signals)
-    count = np.maximum(known.sum(axis=0), 1)
-    first = np.take_along_axis(np.where(known, signals, 0.0), known.argmax(axis=0)[None], axis=0)
-    shifted = np.where(known, signals - first, 0.0)
-    centred = np.where(known, shifted - shifted.sum(axis=0) / count, 0.0)
-    spread = np.sqrt(np.sum(centred**2, axis=0) / count)
-    return centred / np.where(spread > 0, spread, 1.0)
-
-
-def is_exact(case: Case, output: int, residual: Array) -> bool:
+def _is_exact(case: Case, output: int, residual: Array) -> bool:
     measured = case.y[case.excerpt_rows, output]
     return rms(residual[~np.isnan(residual)]) <= _EXACT * np.nanstd(measured) + 1e-14 * np.nanmax(abs(measured))
 
@@ -166,7 +156,7 @@ def _tested(case: Case, kind: Kind, residuals: Array, inputs: Array) -> Iterator
     labels = [(None, False), *((name, squared) for squared in (False, True) for name in names)]
     e, diverged = np.zeros(residuals.shape), [np.isinf(column).any() for column in residuals.T]
     for output, (residual, rows) in enumerate(zip(residuals.T, known.T, strict=True)):
-        if rows.any() and not diverged[output] and not is_exact(case, output, residual):
+        if rows.any() and not diverged[output] and not _is_exact(case, output, residual):
             e[rows, output] = residual[rows] / rms(residual[rows])
     sums, variances, counts = _lagged_sums(e, known, inputs)
     measured = np.count_nonzero(~np.isnan(case.y[case.excerpt_rows]), axis=0)

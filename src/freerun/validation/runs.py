@@ -10,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freerun.data.record import Array, Record
+from freerun.diagnosis.feedback import Feedback, find_feedback
+from freerun.diagnosis.glitches import Glitches, find_glitches
+from freerun.diagnosis.seasons import season
 from freerun.engine.runnable import DIVERGED, LIMITED, Flags
 from freerun.engine.segments import Segments
 from freerun.engine.wiring import Indices
@@ -38,23 +41,56 @@ def marked(y: Array, flags: Flags) -> Array:
 class Case:
     """A model and the data that it is judged on, lined up.
 
+    `record` is the data as it was given, with the model's channels. `log` is the same without its glitches.
     `spans` holds (first row, first scored row, end) of each experiment.
     """
 
     model: Model
     record: Record
-    u: Array
-    y: Array
+    glitches: Glitches
+    log: Record
     spans: Indices
 
     @classmethod
     def of(cls, model: Model, record: Record, warmup: int | None) -> Case:
         if not len(record.outputs):
             raise DataError("validation needs measured outputs; for inputs alone, use simulate")
-        case = cls(model, record, *alignment.signals(model, record), alignment.scored_spans(model, record, warmup))
+        u, y = alignment.signals(model, record)
+        spans = alignment.scored_spans(model, record, warmup)
+        record = record.replace(u=u, y=y, input_names=model.inputs, output_names=model.outputs)
+        glitches = find_glitches(record)
+        case = cls(model, record, glitches, glitches.removed_from(record), spans)
         if np.isnan(case.scored_y).all():
             raise DataError("there is nothing to score: every output is missing after the warm-up")
         return case
+
+    @property
+    def u(self) -> Array:
+        return self.log.u
+
+    @property
+    def y(self) -> Array:
+        return self.log.y
+
+    @cached_property
+    def feedback(self) -> Feedback:
+        return find_feedback(self.log)
+
+    @cached_property
+    def season(self) -> int | None:
+        """In rows, for a series without inputs."""
+        if len(self.model.inputs):
+            return None
+        return getattr(self.model.training, "season", None) or season(self.log)
+
+    @property
+    def main_horizon(self) -> int | None:
+        """The one that the verdict rests on. With no input to drive it, even the true model forgets the data."""
+        return None if len(self.model.inputs) else 1
+
+    @property
+    def is_linear(self) -> bool:
+        return all(member.linear for member in self.model.members)
 
     @cached_property
     def scored_y(self) -> Array:
@@ -142,6 +178,14 @@ class Case:
         known = rows >= self._span_of(origins)[:, :1]
         mean = self.model.scaling[0, self.u.shape[1] :]
         return np.where(known, np.take_along_axis(self.y, rows, axis=0), mean)
+
+    def seasons_before(self, origins: Indices, ages: Indices) -> Array | None:
+        """The seasonal repeat: the latest measurement before each origin that lies whole seasons before its target."""
+        if self.season is None:
+            return None
+        rows = origins + ages - 1 - self.season * -(-ages // self.season)
+        inside = (rows >= self._span_of(origins)[:, 0]) & (rows < len(self.y))
+        return np.where(inside[:, None], self.y[np.where(inside, rows, 0)], np.nan)
 
     @cached_property
     def _latest_rows(self) -> Indices:

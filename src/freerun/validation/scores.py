@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from freerun.validation.runs import Case
 
 LEVEL = 0.9  # of the intervals whose coverage is reported
 _HORIZONS = (2, 5, 10, 20, 50, 100)
+_FEWEST_REPEATS = 10
 _PATH_ROWS = 1_000_000  # origins times steps; beyond that the origins are a random sample
 
 
@@ -27,6 +29,7 @@ class Score:
 
     rmse: float
     spread: float  # the standard deviation of the scored measurements
+    largest: float = math.nan  # of the errors' sizes; a fit does not store it
 
     @property
     def nrmse(self) -> float:
@@ -44,7 +47,10 @@ class Score:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One output at one horizon, where None is the free run."""
+    """One output at one horizon, where None is the free run.
+
+    The seasonal repeat needs a season of history, so `seasonal_ratio` compares the model with it on those rows alone.
+    """
 
     output: str
     horizon: int | None
@@ -53,6 +59,29 @@ class Comparison:
     hold: Score
     samples: int | None = None
     coverage: float | None = None  # the share of measurements inside the model's 90% intervals
+    seasonal: Score | None = None
+    seasonal_ratio: float | None = None  # the model's RMSE over the seasonal repeat's
+
+
+@dataclass(frozen=True)
+class ExperimentScore:
+    """The free run of one output in one experiment, which is counted from zero, as in `record.pieces`."""
+
+    experiment: int
+    first_row: int
+    output: str
+    model: Score
+    samples: int
+
+
+class _Predictions(NamedTuple):
+    """Of the same rows. `ages` say how many steps ahead each row was predicted."""
+
+    ages: Indices
+    own: Array
+    linear: Array | None
+    held: Array
+    seasonal: Array | None
 
 
 def compare(case: Case, horizons: Iterable[int] | None) -> list[Comparison]:
@@ -67,6 +96,18 @@ def compare(case: Case, horizons: Iterable[int] | None) -> list[Comparison]:
                 origins = np.sort(np.random.default_rng(0).choice(origins, count, replace=False))
             predictions += _by_horizon(case, origins, longer)
         return free.result() + predictions
+
+
+def by_experiment(case: Case) -> Iterator[ExperimentScore]:
+    """Each experiment's free run, if there are several and inputs drive them."""
+    if len(case.spans) < 2 or case.main_horizon:
+        return
+    numbers = np.searchsorted(case.record.breaks, case.spans[:, 0], side="right").tolist()
+    for number, (first, start, stop) in zip(numbers, case.spans.tolist(), strict=True):
+        pairs = zip(case.model.output_names, case.y[start:stop].T, case.simulation.y[start:stop].T, strict=True)
+        for name, measured, own in pairs:
+            if (rows := ~np.isnan(measured)).any():
+                yield ExperimentScore(number, first, name, _score(measured[rows], own[rows]), int(rows.sum()))
 
 
 def held_out(model: Model) -> list[Comparison]:
@@ -98,12 +139,12 @@ def _longer_horizons(case: Case, horizons: Iterable[int] | None) -> list[int]:
 
 
 def _in_free_run(case: Case) -> Iterator[Comparison]:
-    own = case.simulation.y
     starts, lengths = case.spans[:, 1], np.diff([0, *case.spans[1:, 0], len(case.y)])
-    held = np.repeat(case.last_measured(starts), lengths, axis=0)
-    ages = np.maximum(np.arange(1, len(case.y) + 1) - np.repeat(starts, lengths), 1)
+    origins, held = np.repeat(starts, lengths), np.repeat(case.last_measured(starts), lengths, axis=0)
+    ages = np.maximum(np.arange(1, len(case.y) + 1) - origins, 1)
     linear = case.linear_simulation.y if case.linear_simulation else None
-    return _compared(case.model, None, ages, case.scored_y, own, linear, held)
+    predictions = _Predictions(ages, case.simulation.y, linear, held, case.seasons_before(origins, ages))
+    return _compared(case.model, None, case.scored_y, predictions)
 
 
 def _by_horizon(case: Case, origins: Indices, horizons: Sequence[int]) -> Iterator[Comparison]:
@@ -112,33 +153,47 @@ def _by_horizon(case: Case, origins: Indices, horizons: Sequence[int]) -> Iterat
     linear_paths = None if model.baseline is None else case.paths(model.baseline, origins, steps)
     held = case.held_one_step if steps == 1 else case.last_measured(origins)
     for horizon in horizons:
-        measured, own = case.measured_at(origins, horizon), paths[:, horizon - 1]
-        linear = None if linear_paths is None else linear_paths[:, horizon - 1]
-        yield from _compared(model, horizon, np.array([horizon]), measured, own, linear, held)
+        ages, linear = np.array([horizon]), None if linear_paths is None else linear_paths[:, horizon - 1]
+        predictions = _Predictions(ages, paths[:, horizon - 1], linear, held, case.seasons_before(origins, ages))
+        yield from _compared(model, horizon, case.measured_at(origins, horizon), predictions)
 
 
-def _compared(
-    model: Model, horizon: int | None, ages: Indices, measured: Array, own: Array, linear: Array | None, held: Array
-) -> Iterator[Comparison]:
-    """`ages` say how many steps ahead each row was predicted."""
+def _compared(model: Model, horizon: int | None, measured: Array, predictions: _Predictions) -> Iterator[Comparison]:
+    ages, own, linear, held, seasonal = predictions
     calibration = model.training.calibration if model.training else None
     widths = None if calibration is None else calibration.half_widths(LEVEL, ages)
     for output, name in enumerate(model.output_names):
         rows = ~np.isnan(measured[:, output])
-        y = measured[:, output][rows]
+        y = measured[rows, output]
         if not len(y):
             continue
-        spread = float(np.std(y - y[0]))  # exactly zero for a constant
         errors = np.abs(measured[:, output] - own[:, output])
         yield Comparison(
             name,
             horizon,
-            Score(rms(errors[rows]), spread),
-            None if linear is None else Score(rms(y - linear[:, output][rows]), spread),
-            Score(rms(y - held[:, output][rows]), spread),
+            _score(y, own[rows, output]),
+            None if linear is None else _score(y, linear[rows, output]),
+            _score(y, held[rows, output]),
             len(y),
             None if widths is None else float(np.count_nonzero(errors <= widths[:, output]) / len(y)),
+            *_beside_season(y, own[rows, output], None if seasonal is None else seasonal[rows, output]),
         )
+
+
+def _beside_season(y: Array, own: Array, repeated: Array | None) -> tuple[Score | None, float | None]:
+    if repeated is None or (rows := ~np.isnan(repeated)).sum() < _FEWEST_REPEATS:
+        return None, None
+    score = _score(y[rows], repeated[rows])
+    return score, rms(y[rows] - own[rows]) / score.rmse if score.rmse else None
+
+
+def _score(measured: Array, predicted: Array) -> Score:
+    errors, spread = measured - predicted, float(np.std(measured - measured[0]))  # exactly zero for a constant
+    return Score(rms(errors), spread, float(np.abs(errors).max()))
+
+
+def ahead(horizon: int | None) -> str:
+    return "in free run" if horizon is None else "one step ahead" if horizon == 1 else f"{horizon} steps ahead"
 
 
 def rms(values: Array) -> float:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from freerun.models.model import Model
 from freerun.validation.residuals import ResidualTest
-from freerun.validation.scores import LEVEL, Comparison, Score, held_out
+from freerun.validation.scores import LEVEL, Comparison, ExperimentScore, Score, held_out
 
+MOST_EXPERIMENTS = 12
 HELD_OUT = "Held-out scores, from before the final refit on all the data"
 
 
@@ -37,24 +38,41 @@ def rmse(score: Score | None) -> str:
     return "-" if score is None else "diverged" if math.isinf(score.rmse) else f"{score.rmse:.4g}"
 
 
-def _ratio(value: float, form: str) -> str:
-    return "-" if not math.isfinite(value) else format(value, form if abs(value) < 100 else ".2g")
+def largest(score: Score) -> str:
+    return f"{score.largest:.4g}" if math.isfinite(score.largest) else "-"
 
 
 def score_table(comparisons: Sequence[Comparison]) -> Table:
-    """One row for each output and horizon, grouped by output."""
+    """One row for each output and horizon. A column that would be empty, or repeat the model's own, is left out."""
     outputs = list(dict.fromkeys(each.output for each in comparisons))
-    covers = any(each.coverage is not None for each in comparisons)
-    header = ["output", "horizon", "RMSE", "NRMSE", "fit", "R²", "linear RMSE", "fit", "hold RMSE", "fit"]
+    listed = sorted(comparisons, key=lambda each: (outputs.index(each.output), each.horizon or 0))
+    columns = {
+        "output": [each.output for each in listed],
+        "horizon": ["free run" if each.horizon is None else str(each.horizon) for each in listed],
+        "fit": [percent(each.model.fit) for each in listed],
+        "RMSE": [rmse(each.model) for each in listed],
+        "largest error": [largest(each.model) for each in listed],
+        "linear RMSE": [rmse(each.linear) for each in listed],
+        "hold RMSE": [rmse(each.hold) for each in listed],
+        "seasonal RMSE": [rmse(each.seasonal) for each in listed],
+        f"in {LEVEL:.0%} interval": ["-" if each.coverage is None else f"{each.coverage:.0%}" for each in listed],
+    }
+    if columns["linear RMSE"] == columns["RMSE"]:
+        del columns["linear RMSE"]
+    shown = {title: cells for title, cells in columns.items() if set(cells) != {"-"} or title == "output"}
+    return Table(list(shown), [list(row) for row in zip(*shown.values(), strict=True)], labels=2)
+
+
+def experiment_table(experiments: Sequence[ExperimentScore]) -> Table:
+    """The free run of each experiment or, of many, those with each output's largest errors."""
     rows = []
-    for each in sorted(comparisons, key=lambda each: (outputs.index(each.output), each.horizon or 0)):
-        own = each.model
-        row = [each.output, "free run" if each.horizon is None else str(each.horizon)]
-        row += [rmse(own), _ratio(own.nrmse, ".4f"), percent(own.fit), _ratio(own.r2, ".4f")]
-        for baseline in (each.linear, each.hold):
-            row += [rmse(baseline), percent(baseline.fit) if baseline else "-"]
-        rows.append(row + [f"{each.coverage or 0:.0%}"] * covers)
-    return Table(header + [f"in {LEVEL:.0%} interval"] * covers, rows, labels=2)
+    for name in dict.fromkeys(each.output for each in experiments):
+        own = [each for each in experiments if each.output == name]
+        worst = sorted(own, key=lambda each: -each.model.rmse)[:MOST_EXPERIMENTS]
+        for each in sorted(worst, key=lambda each: each.experiment):
+            place, score = (each.experiment, each.first_row, each.samples), each.model
+            rows.append([name, *map(str, place), percent(score.fit), rmse(score), largest(score)])
+    return Table(["output", "experiment", "from row", "samples", "fit", "RMSE", "largest error"], rows)
 
 
 def residual_table(tests: Sequence[ResidualTest]) -> Table:
