@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from freerun.errors import DataError, DivergenceError, FreerunError, FreerunWarning, LimitWarning
+from freerun.errors import DataError, DivergenceError, FreerunError, FreerunWarning, GlitchWarning, LimitWarning
 
 if TYPE_CHECKING:
     from freerun.data import plants, signals
@@ -29,6 +29,7 @@ __all__ = [
     "DivergenceError",
     "FreerunError",
     "FreerunWarning",
+    "GlitchWarning",
     "LimitWarning",
     "Model",
     "Network",

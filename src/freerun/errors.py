@@ -39,3 +39,7 @@ class FreerunWarning(UserWarning):
 
 class LimitWarning(FreerunWarning):
     """A response reached one of the limits stored in the model."""
+
+
+class GlitchWarning(FreerunWarning):
+    """Faulty values in a history or a warm-up were left out."""

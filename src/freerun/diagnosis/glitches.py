@@ -33,6 +33,9 @@ class Glitches:
     def __bool__(self) -> bool:
         return any(len(rows) for rows in (*self.inputs, *self.outputs))
 
+    def shifted(self, by: int) -> Glitches:
+        return Glitches(*(tuple(rows + by for rows in channels) for channels in (self.inputs, self.outputs)))
+
     def removed_from(self, record: Record) -> Record:
         """Outputs become missing. Inputs cannot be, so they hold the value before."""
         if not self:

@@ -23,6 +23,7 @@ from freerun.models.ensemble import Ensemble
 from freerun.models.member import Member, pack_layers, wired
 from freerun.models.response import Response
 from freerun.models.running import check_flags, forecast_paths, free_run, many_runs, rest_states
+from freerun.models.screening import screened
 from freerun.models.stepper import Stepper
 from freerun.models.structures import NARX, Structure, check_size, structure_of, wire
 
@@ -126,7 +127,7 @@ class Model(Ensemble):
         record = Record.join(record)
         u, y = alignment.signals(self, record)
         spans = alignment.scored_spans(self, record, warmup)
-        result = free_run(self, u, y, Segments.after_warm_up(*spans.T))
+        result = free_run(self, *screened(self, u, y, spans[:, :2]), Segments.after_warm_up(*spans.T))
         for first, end in zip([0, *spans[:, 2]], [*spans[:, 1], len(u)], strict=True):
             result.y[first:end] = np.nan
         horizons = None
@@ -155,8 +156,7 @@ class Model(Ensemble):
         self, history: Records, future_u: Any = None, level: float | None = None, *, steps: int | None = None
     ) -> Response:
         """The free run over the rows that follow `history`. A model without inputs takes `steps` instead."""
-        history = self._last_experiment(history)
-        u, index = alignment.future_inputs(self, history, future_u, steps)
+        u, index = alignment.future_inputs(self, self._last_experiment(history), future_u, steps)
         unread = np.empty((0, len(self.outputs)))
         result = self.program.run(u, unread, Segments.free_run(0, len(u)), self.initial_state(history)[None])
         return self._response(result.y, result.flags, index, None, level, np.arange(1, len(u) + 1))
@@ -172,7 +172,9 @@ class Model(Ensemble):
 
     def initial_state(self, history: Records) -> Array:
         """The state for the sample after the last of `history`, in scaled units."""
+        history = Record.join(history)
         u, y = alignment.signals(self, self._last_experiment(history))
+        u, y = screened(self, u, y, np.array([[0, len(u)]]), len(history) - len(u))
         result = free_run(self, u, y, Segments.warm_up(0, len(u)))
         return result.states[0]
 
