@@ -53,6 +53,10 @@ LAYOUTS = {
     "labels and tabs": (rows("u:\t{u}\ty:\t{y}"), None),
     "labels and spaces": (rows("u = {u} V  y = {y} rpm"), None),
     "labels after a stamp": (rows("{at:%H:%M:%S}.000 -> u={u} y={y}"), 2),
+    "labels of words too": (rows("u: {u}, Direction: CW, y: {y}, Mode: AUTO"), None),
+    "a date and an hour": ("Date,Hour,u,y\n" + rows("{at:%Y-%m-%d,%H},{u},{y}", "h"), 3600),
+    "an unknown zone": ("Date,u,y\n" + rows("{at:%m/%d/%Y %I:%M %p} CST,{u},{y}", "15min"), 900),
+    "a total under labels": ("name,u,y\n" + rows("run {k},{u},{y}") + "Total,85,360\n", None),
     "time as a label": (rows("Time: {s} s | u: {u} | y: {y}"), 0.02),
     "calendar": (" 46.8\n 353\n 2260\nYear Mnth Day Hr\tu\ty\n" + rows("{at:%Y %m %d} 12\t{u}\t{y}", "D"), 86400),
     "calendar and hours": ("year,month,day,hour,u,y\n" + rows("{at:%Y,%m,%d,%H},{u},{y}", "h"), 3600),
@@ -97,6 +101,19 @@ def test_layouts_read_by_position(read_text, content, columns, dt):
     record = read_text(content, *columns)
     assert_array_equal(np.hstack([record.u, record.y]).T, [U, Y])
     assert record.dt == dt and record.input_names != record.output_names
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Rig\t\nSeparator\tTab\n\t\nChannels\t1\t\nDelta_X\t0.02\t\nX\ty\tComment\n" + rows("\t{y}"),
+        "X,y,Start,Increment,\nSequence,Volt,-1e-3,0.02\n" + rows("{k},{y},"),
+    ],
+    ids=["no time column", "sequence"],
+)
+def test_layouts_of_one_channel(read_text, content):
+    record = read_text(content)
+    assert (record.y[:, 0].tolist(), record.dt) == (Y.tolist(), 0.02)
 
 
 def test_a_dropped_fragment_is_noted(read_text):

@@ -11,9 +11,9 @@ import math
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 
 from freerun.data.record import RATE_TOLERANCE, Array, Record, same_rate
-from freerun.data.timing.samples import index_between
 from freerun.errors import OptionError
 
 
@@ -70,3 +70,17 @@ def _decimate(signal: Array, ratio: float, length: int) -> Array:
         result[is_fresh, channel] = level + sums[is_fresh] / weights[is_fresh]
     result[0] = signal[0]
     return result
+
+
+def index_between(index: pd.Index, places: Array) -> pd.Index:
+    """The index at fractional row positions. Labels that are not times or numbers take the row before."""
+    before = (places + 1e-9).astype(np.intp)
+    share = np.where(places - before > 1e-9, places - before, 0)
+    labels = index[before]
+    if not share.any() or index.dtype.kind not in "iufmM":
+        return labels
+    steps = index[np.minimum(before + 1, len(index) - 1)] - labels
+    if index.dtype.kind in "mM":
+        microseconds = np.rint(steps / pd.Timedelta(microseconds=1) * share)
+        return labels + np.asarray(microseconds).astype("timedelta64[us]")
+    return labels + steps * share

@@ -1,7 +1,7 @@
 """From a file as someone saved it to a `Record`.
 
 A source becomes tables (`sources`); signals and clocks are chosen from each (`columns`, `clocks`); their cells
-become numbers (`numbers`) and times (`stamps`); and `data.timing` makes them evenly spaced. `reader` runs these steps.
+become numbers (`numbers`) and times (`stamps`); and the rows are put on a grid (`grid`). `reader` runs these steps.
 """
 
 from freerun.data.reading.reader import column_names, read

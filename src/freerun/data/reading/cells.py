@@ -3,8 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,8 +22,7 @@ _LABELLED = re.compile(rf"{_LABEL}[-+]?\.?\d[^\s,;|]*(?: {UNIT}(?=\s\s|[\t,;|]))
 _NULLS = [spell(word) for word in MISSING for spell in (str.lower, str.upper, str.title)] + ["NaN"]
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     delimiter: str = _UNUSED
     rewrite: Callable[[str], str] | None = None
     names: tuple[str, ...] = ()  # if every line gives them
@@ -85,11 +83,12 @@ def _is_one_column(lines: Sequence[str], delimiter: str, decimal: str | None) ->
 def _labelled(lines: Sequence[str]) -> Dialect | None:
     """Lines such as `Duty: 3.1, Speed=10`, whose labels are the names. A stamp may stand before the first label."""
     [(labels, count)] = Counter(tuple(_LABELLED.findall(line)) for line in lines).most_common(1)
-    pattern = re.compile("(.*?)" + "".join(rf"[\s,;|]*{re.escape(label)} *[:=](.*?)" for label in labels) + r"[\s,;|]*")
-    has_stamp = any((found := pattern.fullmatch(line)) and re.search(r"\d", found[1]) for line in lines[:3])
+    fields = (rf"[\s,;|]*{re.escape(label)} *[:=]\s*((?:[^\s,;|]|,(?=\d))*+)" for label in labels)
+    pattern = re.compile("(.*?)" + ".*?".join(fields))
+    has_stamp = any((found := pattern.match(line)) and re.search(r"\d", found[1]) for line in lines[:3])
 
     def rewrite(line: str) -> str:
-        if not (found := pattern.fullmatch(line)):
+        if not (found := pattern.match(line)):
             return f"# {line}"
         stamp, *cells = found.groups()
         return _UNUSED.join([stamp.strip(" []->:"), *cells] if has_stamp else cells)

@@ -15,8 +15,7 @@ from freerun.capacity import MAX_CHANNELS
 from freerun.data.channels import Channels, find_name
 from freerun.data.reading.numbers import matches
 from freerun.data.reading.spelling import Kind, is_named_as_time
-from freerun.data.reading.table import TEXT, Table, as_list
-from freerun.data.timing.samples import counted
+from freerun.data.reading.table import TEXT, Table, as_list, counted
 from freerun.errors import DataError, OptionError
 
 _MOST_LISTED = 60
@@ -42,10 +41,6 @@ def choose(table: Table, inputs: Any, outputs: Any) -> tuple[Table, list[int], l
     return table, u, y
 
 
-def positions(table: Table, wanted: Any) -> list[int]:
-    return [position for column in as_list(wanted) for position in _find(table, column)]
-
-
 def channels(table: Table, chosen: list[int], letter: str) -> Channels:
     if table.unnamed or not chosen:
         return Channels.unnamed(letter, len(chosen))
@@ -68,7 +63,9 @@ def _conventional(table: Table, letter: str) -> list[int]:
     return sorted(found, key=lambda p: int(found[p][1] or 0))
 
 
-def _find(table: Table, wanted: Any) -> list[int]:
+def positions(table: Table, wanted: Any) -> list[int]:
+    if wanted is None or pd.api.types.is_list_like(wanted):
+        return [position for column in as_list(wanted) for position in positions(table, column)]
     if isinstance(wanted, bool) or not isinstance(wanted, str | Integral):
         raise OptionError(f"a column is chosen by its name or its position, got {wanted!r}")
     if isinstance(wanted, str):
@@ -91,7 +88,7 @@ def _without_bad_values(table: Table) -> Table:
     quality_of: dict[int, int] = {}
     for q in qualities:
         stem = _QUALITY.sub(r"\1", table.names[q])
-        namesakes = [p for p in signals if stem and find_name(stem, [table.names[p]]) is not None]
+        namesakes = [p for p in signals if stem and _has([table.names[p]], stem)]
         quality_of |= dict.fromkeys(namesakes or (signals if len(qualities) == 1 and not stem else [q - 1]), q)
 
     def load(wanted: Sequence[int]) -> pd.DataFrame:

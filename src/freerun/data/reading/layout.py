@@ -11,8 +11,7 @@ from itertools import islice, zip_longest
 from statistics import mode
 
 from freerun.data.reading.spelling import SECONDS_PER, SWITCHES, VALUES, Kind, kind_of, unit_in_name, usual_kind
-from freerun.data.reading.table import PREVIEW_ROWS, Table, preview_of
-from freerun.data.timing.samples import counted
+from freerun.data.reading.table import PREVIEW_ROWS, Options, Table, counted, preview_of
 from freerun.errors import DataError
 
 Row = Sequence[str]
@@ -20,7 +19,8 @@ Row = Sequence[str]
 _COMMENT = re.compile(r"(#+|%+(?=\W|$|\w+ )|//)\s*")
 _RULE = re.compile(r"[-=_+:| ]*")
 _UNIT = re.compile(
-    r"[(\[{].*[)\]}]|.*[°º%/²³^].*|-+|1|deg.*|(?i:units?|hh:mm.*|yyyy.*|dd.mm.*|ts|rn|utc|rpm|volts?|amps?|pct|yr|mo|dy)"
+    r"[(\[{].*[)\]}]|.*[°º%/²³^].*|-+|1|deg.*|(?i:units?|hh:mm.*|yyyy.*|dd.mm.*|ts|rn|utc|rpm|volts?|amps?|pct)"
+    r"|(?i:yr|mo|dy|sequence|index)"
     r"|[kMmµunhc]?(?:V|A|W|Wh|Pa|bar[ag]?|m|m3|g|N|Nm|Hz|J|[lL]|K|mol|[oO]hm|rad)|C|F|psi[ag]?|ppm|pH|[lg]pm|dB"
 )
 _STEP_LABEL = re.compile(r"(?i)(delta.?[xt]|x?.?increment|sampl(e|ing).?(interval|period)|time.?step)\W*(\w+\W*)?")
@@ -31,7 +31,7 @@ class Layout:
     """`start` is the position of the first row of data, and `names` and `units` are those of rows above it.
 
     `values` are the kinds of the columns that hold values; if there are none, there is no table. Most rows have
-    `width` cells, and `filled` without the empty ones at the end. `header` is the option of `read`.
+    `width` cells, and `filled` without the empty ones at the end.
     """
 
     def __init__(self, rows: Sequence[Row], header: int | None) -> None:
@@ -42,12 +42,14 @@ class Layout:
         self.values = {c: kind for c, column in columns if (kind := usual_kind(column)) in VALUES}
         if self.values:
             self.width, self.filled = (mode(size(rows[i]) for i in sample) for size in (len, _filled_width))
-            first, names = self._longest_block([i for i in valued if self._is_like(self.kinds[i])] or valued)
+            like = [i for i in valued if self._is_like(self.kinds[i]) and (rows[sample[-1]][0] or not rows[i][0])]
+            first, names = self._longest_block(like or valued)
             if header is False or (names is None and not header):
                 first, names = self._without_heading(first, may_be_names=header is None)
             self.names, self.units = self._names_and_units(header - 1 if header else names, first, bool(header))
             below = range(first if self.names is None else max(self.names, self.units or 0) + 1, first)
-            self.start = next((i for i in below if self._agreement(i) or _is_all_missing(rows[i])), first)
+            missing = [i for i in below if set(self.kinds[i]) == {Kind.BLANK} and not _RULE.fullmatch("".join(rows[i]))]
+            self.start = min([first, *missing, *filter(self._agreement, below)])
 
     def _is_like(self, kinds: list[Kind]) -> bool:
         """Whether a row has every column of values, and nothing but such values and blanks in them."""
@@ -63,9 +65,9 @@ class Layout:
         A header ends a block, unless it repeats an earlier one or stands right under data: that is a row of bad data.
         """
         rows, is_wide = self.rows, len(self.values) > 1
-        headings = [i for i in range(like[-1]) if self._could_be_header(rows[i])]
+        headings = [i for i in range(like[-1]) if self._could_be_header(i)]
         plain = [i for i in headings if self.kinds[i]]
-        varied = [i for i in plain if len(set(self._over_values(rows[i]).values())) > 1 or not is_wide]
+        varied = [i for i in plain if len(set(self._over_values(i).values())) > 1 or not is_wide]
         fresh = [i for i in varied if is_wide and self.kinds[i - 1] != self.kinds[like[-1]] and rows[i] not in rows[:i]]
         ends = [i for i in varied if i in fresh or (i == plain[0] and bisect(like, i) < 3)]
         blocks = [bisect(ends, i) for i in like]
@@ -73,14 +75,20 @@ class Layout:
         above = range(like[at - 1] if at else 0, like[at])
         return like[at], next((i for group in (varied, plain, headings) for i in reversed(group) if i in above), None)
 
-    def _over_values(self, row: Row) -> dict[int, str]:
-        return {c: cell for c, cell in enumerate(header_cells(row)) if c in self.values and not _RULE.fullmatch(cell)}
+    def heading(self, at: int | None) -> list[str]:
+        """The cells of a row of names or units, without the mark of a comment."""
+        cells = [] if at is None else [" ".join(cell.split()) for cell in self.rows[at]]
+        has_mark = at is not None and not self.kinds[at] and cells[0] not in ("#", "%")
+        return [_COMMENT.sub("", cells[0], count=1), *cells[1:]] if has_mark else cells
 
-    def _could_be_header(self, row: Row) -> bool:
+    def _over_values(self, at: int) -> dict[int, str]:
+        return {c: cell for c, cell in enumerate(self.heading(at)) if c in self.values and not _RULE.fullmatch(cell)}
+
+    def _could_be_header(self, at: int) -> bool:
         """Most of its cells over the values are of another kind, and the first is. "No" and "On" are also names."""
-        cells, count = self._over_values(row), len(self.values)
+        row, cells, count = self.rows[at], self._over_values(at), len(self.values)
         names = [s for c, s in cells.items() if kind_of(s) not in (self.values[c], Kind.BLANK) or s.lower() in SWITCHES]
-        if Kind.WORD not in map(kind_of, names) or (not _kinds(row) and len(row) < self.width):
+        if Kind.WORD not in map(kind_of, names) or (not self.kinds[at] and len(row) < self.width):
             return False
         enough = len(cells) >= min(count, max(2, count / 2)) or (len(row) == 2 == self.filled and not row[0])
         return enough and 2 * len(names) > len(cells) and (cells[min(cells)] == names[0] or len(row) < self.filled)
@@ -101,14 +109,14 @@ class Layout:
     def _names_and_units(self, names: int | None, first: int, is_given: bool) -> tuple[int | None, int | None]:
         for at in () if names is None else (names + 1,) if is_given else (names + 1, names, names - 1):
             if 0 < at < first and len(self.rows[at]) > min(self.values) + (len(self.values) > 1):
-                cells = [cell for c, cell in enumerate(header_cells(self.rows[at])) if c in self.values and cell]
+                cells = [cell for c, cell in enumerate(self.heading(at)) if c in self.values and cell]
                 units = sum(cell.lower() in SECONDS_PER or bool(_UNIT.fullmatch(cell)) for cell in cells)
-                is_named = at - 1 == names or 2 * len(self._over_values(self.rows[at - 1])) > len(self.values)
+                is_named = at - 1 == names or 2 * len(self._over_values(at - 1)) > len(self.values)
                 if is_named and 2 * units > len(cells) and cells[0] != "t":  # t, V, A are names
                     return at - 1, at
         return names, None
 
-    def table(self, label: str, names: Row, units: Row, load: Callable, decimal: str | None) -> Table:
+    def table(self, label: str, options: Options, names: Row, units: Row, load: Callable, decimal: str | None) -> Table:
         data = list(islice((r for r in self.rows[self.start :] if VALUES.intersection(_kinds(r))), PREVIEW_ROWS))
         unnamed = "" if names else "It has no header"
         if 0 < len(names) < self.filled:
@@ -119,8 +127,7 @@ class Layout:
             for position, name, unit in islice(zip_longest(range(width), names, units, fillvalue=""), width)
         ]
         preview = preview_of([row[c] for row in data if c < len(row)] for c in range(width))
-        dt = _stated_step(self.rows[: self.start])
-        table = Table(label, names=labels, preview=preview, load=load, unnamed=unnamed, decimal=decimal, dt=dt)
+        table = Table(label, options, labels, preview, load, unnamed, decimal, dt=_stated_step(self.rows[: self.start]))
         if above := sum(any(row) for i, row in enumerate(self.rows[: self.start]) if i not in (self.names, self.units)):
             table.note(f"Skipped {counted(above, 'line')} above the data.")
         return table
@@ -129,7 +136,7 @@ class Layout:
         """The numbers of those doubtful `rows` that are data or blank. The last row beyond doubt is `last_plain`.
 
         Comments, remarks and what repeats the rows above the table are skipped. So is a footer: everything from the
-        first row that opens with a word, after the last row of data.
+        first row that opens with a word, after the last row of data; and a last row that alone is labelled Total.
         """
         width, key, above = len(table.names), min(self.values), self.rows[: self.start]
         labels = {row[0] for row in above if row and kind_of(row[0]) is Kind.WORD} - set(table.preview[0])
@@ -139,7 +146,8 @@ class Layout:
         for number, row in rows.items():
             filled, kinds = _filled_width(row), _kinds(row)
             is_remark = width > 1 and Kind.WORD in kinds and not VALUES.intersection(kinds) and filled != width
-            in_footer |= number > end and (Kind.WORD in kinds[key : key + 1] or is_remark)
+            is_total = number >= end and row[0].lower() in ("total", "totals") and table.preview[0].count(row[0]) < 2
+            in_footer |= is_total or (number > end and (Kind.WORD in kinds[key : key + 1] or is_remark))
             if not filled:
                 if len(row) > 1 or width == 1:  # an empty line has no cells that could be missing
                     table.blank_rows.add(number)
@@ -155,25 +163,13 @@ class Layout:
         return kept
 
 
-def header_cells(row: Row) -> list[str]:
-    cells = [" ".join(cell.split()) for cell in row]
-    if row and not _kinds(row) and cells[0] not in ("#", "%"):
-        cells[0] = _COMMENT.sub("", cells[0], count=1)
-    return cells
-
-
 def _kinds(row: Row) -> list[Kind]:
     """The kind of each cell; a comment has none."""
-    is_comment = row and _COMMENT.match(row[0]) and kind_of(row[0]) is not Kind.BLANK
-    return [] if is_comment else [kind_of(cell) for cell in row]
+    return [] if row and _COMMENT.match(row[0]) and kind_of(row[0]) is not Kind.BLANK else list(map(kind_of, row))
 
 
 def _filled_width(row: Row) -> int:
     return max((i + 1 for i, cell in enumerate(row) if cell), default=0)
-
-
-def _is_all_missing(row: Row) -> bool:
-    return set(_kinds(row)) == {Kind.BLANK} and not _RULE.fullmatch("".join(row))
 
 
 def _too_wide(number: int, cells: int, width: int) -> str:

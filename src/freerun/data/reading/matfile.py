@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from freerun.data.reading.table import Table, check_length, preview_of, unreadable_as
+from freerun.data.reading.table import Options, Table, check_length, preview_of, unreadable_as
 from freerun.errors import DataError
 
 _MOST_COLUMNS = 1000  # a wider matrix is an image or a covariance, not a set of signals
@@ -18,7 +18,7 @@ _SAMPLE_TIME = re.compile(r"(.*\.)?(Ts|dt)")
 _NAME_FIELDS, _DATA_FIELDS = ("name", "label"), ("data", "values")
 
 
-def mat_table(path: Path, label: str) -> Table:
+def mat_table(path: Path, label: str, options: Options) -> Table:
     """Columns are named by their path, as `log.Y2.Data`, and then once more if a struct gives them a name."""
     found = list(_numeric_arrays("", "", _variables(path, label)))
     names: list[str] = []
@@ -51,14 +51,13 @@ def mat_table(path: Path, label: str) -> Table:
     stated = {array.item().real for at, _, array in found if array.size == 1 and _SAMPLE_TIME.fullmatch(at)}
     dt = float(max(stated)) if len(stated) == 1 and 0 < max(stated) < np.inf else None
     lengths = dict(enumerate(map(len, columns)))
-    return Table(label, names=names, preview=preview_of(columns), load=load, aliases=aliases, lengths=lengths, dt=dt)
+    return Table(label, options, names, preview_of(columns), load, aliases=aliases, lengths=lengths, dt=dt)
 
 
 def _variables(path: Path, label: str) -> dict[str, Any]:
     import scipy.io
 
-    with unreadable_as("a MATLAB file", label), path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # SciPy warns of the objects that it cannot read
+    with unreadable_as("a MATLAB file", label), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         if scipy.io.matlab.matfile_version(file)[0] < 2:
             return {k: v for k, v in scipy.io.loadmat(file, simplify_cells=True).items() if not k.startswith("__")}
         import h5py
@@ -89,9 +88,8 @@ def _numeric_arrays(path: str, title: str, value: Any) -> Iterator[tuple[str, st
     if isinstance(value, dict):
         name = next((v for field, v in value.items() if field.lower() in _NAME_FIELDS and isinstance(v, str)), "")
         for field, item in value.items():
-            yield from _numeric_arrays(
-                f"{path}.{field}".lstrip("."), name if field.lower() in _DATA_FIELDS else "", item
-            )
+            is_data = field.lower() in _DATA_FIELDS
+            yield from _numeric_arrays(f"{path}.{field}".lstrip("."), name if is_data else "", item)
     elif isinstance(value, list) or (isinstance(value, np.ndarray) and value.dtype == object and value.ndim):
         for position, item in enumerate(value):
             yield from _numeric_arrays(f"{path}({position + 1})", "", item)

@@ -17,16 +17,10 @@ MISSING = frozenset(
 ERROR_TEXT = r"#\S{2,12}[!?]$|\[-\d+\] "  # #DIV/0! in any language; "[-11059] No Good Data For Calculation"
 SWITCHES = dict.fromkeys(["true", "on", "yes", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"], "1")
 SWITCHES |= dict.fromkeys(["false", "off", "no", "falsch", "faux", "falso", "onwaar"], "0")
-_TIME_UNITS = {
-    1e-9: "ns nsec nanos nanosecond nanoseconds",
-    1e-6: "us µs μs usec micros microsecond microseconds",
-    1e-3: "ms msec millis millisecond milliseconds",
-    1.0: "s sec secs second seconds seg sek",
-    60.0: "min mins minute minutes",
-    3600.0: "h hr hrs hour hours",
-    86400.0: "d day days",
-}
-SECONDS_PER = {word: seconds for seconds, words in _TIME_UNITS.items() for word in words.split()}
+_TIME_UNITS = {"ns nsec nanos nanosecond nanoseconds": 1e-9, "us µs μs usec micros microsecond microseconds": 1e-6}
+_TIME_UNITS |= {"ms msec millis millisecond milliseconds": 1e-3, "s sec secs second seconds seg sek": 1.0}
+_TIME_UNITS |= {"min mins minute minutes": 60.0, "h hr hrs hour hours": 3600.0, "d day days": 86400.0}
+SECONDS_PER = {word: seconds for words, seconds in _TIME_UNITS.items() for word in words.split()}
 TIME_WORDS = frozenset(
     {"time", "timestamp", "datetime", "date", "elapsed", "epoch", "tout", "tempo", "temps", "tiempo"}
     | {"zeit", "zeitstempel", "tijd", "tid", "czas", "datum", "fecha", "время", "时间", "時間"}

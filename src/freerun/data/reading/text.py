@@ -14,9 +14,9 @@ from pyarrow.csv import ParseOptions
 
 from freerun.capacity import MAX_SAMPLES
 from freerun.data.reading.cells import Dialect, aligned, find_dialect, parse, split, split_all
-from freerun.data.reading.layout import Layout, header_cells
+from freerun.data.reading.layout import Layout
 from freerun.data.reading.numbers import decimal_mark, matches
-from freerun.data.reading.spelling import VALUES, Kind, kind_of
+from freerun.data.reading.spelling import VALUES, kind_of
 from freerun.data.reading.table import HEAD_ROWS, PREVIEW_ROWS, TEXT, Options, check_length
 from freerun.errors import DataError
 
@@ -47,7 +47,7 @@ class TextFile:
             self._lay_out(aligned(joins_date_and_clock=True))  # they may share one name
         cells = [cell for row in self.rows[self.layout.start :][:PREVIEW_ROWS] for cell in row]
         decimal = decimal_mark(cells, in_doubt=self.dialect.delimiter == ";")
-        self.table = self.layout.table(label, *self._headings(), self._load, decimal)
+        self.table = self.layout.table(label, options, *self._headings(), self._load, decimal)
 
     def _lines(self) -> Iterator[str]:
         with self.path.open(encoding=self.encoding, errors="replace") as file:
@@ -68,10 +68,10 @@ class TextFile:
         return head
 
     def _count_lines(self) -> int:
+        end = "\n" if "\n" in self.tail else "\r"
         with self.path.open("rb") as file:
             blocks = (np.frombuffer(block, np.uint8) for block in iter(lambda: file.read(2**20), b""))
-            end = ord("\n" if "\n" in self.tail else "\r")
-            return sum(int(np.count_nonzero(block == end)) for block in blocks) + (not self.tail.endswith(chr(end)))
+            return sum(int(np.count_nonzero(block == ord(end))) for block in blocks) + (not self.tail.endswith(end))
 
     def _lay_out(self, dialect: Dialect) -> None:
         self.dialect, self.rows = dialect, split_all(self.head, dialect)
@@ -82,7 +82,7 @@ class TextFile:
 
     def _heading(self, row: int | None) -> list[str]:
         if row is None or not self.dialect.is_aligned:
-            return [] if row is None else header_cells(self.rows[row])
+            return self.layout.heading(row)
         line = self.head[row].strip().lstrip("#%").strip()
         words, phrases = split_all([line], self.dialect)[0], re.split(r"\s{2,}|\t", line)
         # Names may hold single spaces where wider ones set the columns apart.
@@ -136,7 +136,7 @@ class TextFile:
         doubtful = ~matches(cells[key], _OPENS_WITH_NUMBER) if cells[key].dtype == TEXT else np.array(cells[key].isna())
         if key and cells[0].dtype == TEXT:
             labels = [row[0] for row in self.rows[: self.layout.start] if row[0]]
-            doubtful |= cells[0].isin(labels).to_numpy() | matches(cells[0], "[#%]|//")
+            doubtful |= cells[0].isin(labels).to_numpy() | matches(cells[0], "[#%]|//|(?i:total)")
         for position in range(len(self.table.names), self.layout.width):
             doubtful |= matches(cells[position], ".")
         return doubtful
@@ -168,8 +168,8 @@ class TextFile:
         *before, last = split_all(lines, self.dialect)
         if VALUES.isdisjoint(map(kind_of, last)) and not re.match(_OPENS_WITH_NUMBER, last[0]):
             return False
-        if len(last) != len(before[-1]) or kind_of(last[-1]) is Kind.BLANK:
+        if len(last) != len(before[-1]):
             return len(last) < len(before[-1])
         numbers = pd.to_numeric([row[-1].replace(",", ".") for row in (*before, last)], errors="coerce")
         is_near = abs(numbers[-1] - numbers[-2]) <= max(np.ptp(numbers[:-1]), abs(numbers[-2]) / 2)
-        return len(last[-1]) < min(len(row[-1]) for row in before) and np.isfinite(numbers[:-1]).all() and not is_near
+        return len(last[-1]) < min(len(row[-1]) for row in before) and np.isfinite(numbers).all() and not is_near

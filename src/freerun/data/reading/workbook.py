@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 
 from freerun.data.channels import find_name, quoted
-from freerun.data.reading.layout import Layout, header_cells
+from freerun.data.reading.layout import Layout
 from freerun.data.reading.numbers import decimal_mark
-from freerun.data.reading.table import HEAD_ROWS, Table, unreadable_as
+from freerun.data.reading.table import HEAD_ROWS, Options, Table, unreadable_as
 from freerun.errors import DataError
 
 Sheet = dict[int, Sequence[Any]]  # rows by number
@@ -21,7 +21,7 @@ Sheet = dict[int, Sequence[Any]]  # rows by number
 _DAY_ZERO = datetime.datetime(1899, 12, 31)
 
 
-def sheet_tables(path: Path, label: str, wanted: list[Any], header: int | None) -> list[Table]:
+def sheet_tables(path: Path, label: str, wanted: list[Any], options: Options) -> list[Table]:
     """The wanted sheets; if none is named, all the visible ones that hold numbers."""
     from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -29,8 +29,12 @@ def sheet_tables(path: Path, label: str, wanted: list[Any], header: int | None) 
         book = CalamineWorkbook.from_filelike(file)
         visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         names = [_sheet_name(sheet, book.sheet_names, label) for sheet in wanted] or visible
-        sheets = _sparse_sheets(path, names) if _is_mostly_empty(path) else {n: _dense_sheet(book, n) for n in names}
-    tables = {name: _table(f"{label}, sheet {name!r}", sheet, header) for name, sheet in sheets.items()}
+        if _is_mostly_empty(path):
+            sheets = {name: _sparse_sheet(path, name) for name in names}
+        else:
+            dense = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+            sheets = {s.name: dict(enumerate(s.to_python(), (s.start or (0, 0))[0] + 1)) for s in dense}
+    tables = {name: _table(f"{label}, sheet {name!r}", sheet, options) for name, sheet in sheets.items()}
     empty = [name for name, table in tables.items() if table is None]
     if len(empty) == len(tables) or (wanted and empty):
         raise DataError(f"{label} holds no rows of numbers in sheet {quoted(empty)}")
@@ -42,11 +46,6 @@ def _sheet_name(wanted: Any, names: list[str], label: str) -> str:
     if position is None and not (str(wanted).isdecimal() and (position := int(wanted)) < len(names)):
         raise DataError(f"{label} has no sheet {wanted!r}. Its sheets, counted from 0, are {quoted(names)}")
     return names[position or 0]
-
-
-def _dense_sheet(book: Any, name: str) -> Sheet:
-    sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-    return dict(enumerate(sheet.to_python(), (sheet.start or (0, 0))[0] + 1))
 
 
 def _is_mostly_empty(path: Path) -> bool:
@@ -61,18 +60,15 @@ def _is_mostly_empty(path: Path) -> bool:
     return False
 
 
-def _sparse_sheets(path: Path, names: list[str]) -> dict[str, Sheet]:
+def _sparse_sheet(path: Path, name: str) -> Sheet:
     import openpyxl
 
-    sheets: dict[str, Sheet] = {}
     with path.open("rb") as file:
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        for name in names:
-            book[name].reset_dimensions()
-            rows = {number: row for number, row in enumerate(book[name].values, 1) if row}
-            left = min((c for row in rows.values() for c, cell in enumerate(row) if cell is not None), default=0)
-            sheets[name] = {n: ["" if cell is None else cell for cell in row[left:]] for n, row in rows.items()}
-    return sheets
+        sheet = openpyxl.load_workbook(file, read_only=True, data_only=True)[name]
+        sheet.reset_dimensions()
+        rows = {number: row for number, row in enumerate(sheet.values, 1) if row}
+    left = min((c for row in rows.values() for c, cell in enumerate(row) if cell is not None), default=0)
+    return {number: ["" if cell is None else cell for cell in row[left:]] for number, row in rows.items()}
 
 
 def _stored(cell: Any) -> Any:
@@ -84,9 +80,9 @@ def _text(cell: Any) -> str:
     return f"{cell:.15g}" if isinstance(cell, float) else str(_stored(cell)).strip()
 
 
-def _table(label: str, sheet: Sheet, header: int | None) -> Table | None:
+def _table(label: str, sheet: Sheet, options: Options) -> Table | None:
     numbers = list(sheet)
-    header = header and max(sum(number <= header for number in numbers), 1)
+    header = options.header and max(sum(number <= options.header for number in numbers), 1)
     head = [list(map(_text, sheet[number])) for number in numbers[: HEAD_ROWS + (header or 0)]]
     if not (layout := Layout(head, header)).values:
         return None
@@ -99,7 +95,7 @@ def _table(label: str, sheet: Sheet, header: int | None) -> Table | None:
         kept = sorted(plain + layout.data_rows(doubtful, max(plain, default=0), table))
         return pd.DataFrame({p: [_stored(rows[n][p]) for n in kept] for p in positions}, kept, dtype=object)
 
-    names, units = ([] if row is None else header_cells(head[row]) for row in (layout.names, layout.units))
+    names, units = layout.heading(layout.names), layout.heading(layout.units)
     typed = [cell for number in body[:HEAD_ROWS] for cell in sheet[number] if isinstance(cell, str)]
-    table = layout.table(label, names, units, load, decimal_mark(typed, in_doubt=True))
+    table = layout.table(label, options, names, units, load, decimal_mark(typed, in_doubt=True))
     return table
