@@ -7,15 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from freerun import display
 from freerun.capacity import MAX_CHANNELS, whole_number
 from freerun.data.channels import Channels, quoted
 from freerun.errors import DataError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Array = NDArray[np.float64]
 
@@ -155,11 +159,32 @@ class Record:
         columns = [*self.input_names, *self.output_names]
         return pd.DataFrame(np.hstack([self.u, self.y]), index=self.index, columns=columns)
 
-    def __repr__(self) -> str:
+    def plot(self, axes: Any = None) -> list[Axes]:
+        """Draw each output and then each input on axes of its own, against dates if there are any. Returns the axes."""
+        from freerun.data.plotting import Timeline, plot_signals  # Matplotlib is slow to import
+
+        timeline = Timeline.of(self.index, self.dt, self.breaks)
+        return plot_signals(timeline, [*self.output_names, *self.input_names], self.u, self.y, axes)
+
+    def _repr_html_(self) -> str:
+        roles, rows = ["input"] * len(self.inputs) + ["output"] * len(self.outputs), []
+        for role, name, signal in zip(roles, self.input_names + self.output_names, (*self.u.T, *self.y.T), strict=True):
+            known = signal[~np.isnan(signal)]
+            figures = [f"{of(known):.5g}" if len(known) else "-" for of in (np.min, np.mean, np.max)]
+            rows.append([name, role, *figures, f"{len(signal) - len(known):,}"])
+        table = display.table(["channel", "role", "lowest", "mean", "highest", "missing"], rows, words=(0, 1))
+        is_dated = len(self) and isinstance(self.index, pd.DatetimeIndex | pd.PeriodIndex)
+        period = f", from {self.index[0]} to {self.index[-1]}" if is_dated else ""
+        return display.block(display.heading(f"Record: {self._extent}{period}"), table, display.lines(self.notes[:20]))
+
+    @property
+    def _extent(self) -> str:
         rate = "" if self.dt is None else f" every {self.dt:g} s"
         pieces = f" in {len(self.breaks) + 1} experiments" if self.breaks else ""
-        channels = f"inputs {quoted(self.input_names)}; outputs {quoted(self.output_names)}"
-        return f"<Record: {len(self):,} samples{rate}{pieces}; {channels}>"
+        return f"{len(self):,} samples{rate}{pieces}"
+
+    def __repr__(self) -> str:
+        return f"<Record: {self._extent}; inputs {quoted(self.input_names)}; outputs {quoted(self.output_names)}>"
 
 
 def as_numbers(values: Any, label: str) -> Array:

@@ -9,6 +9,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from freerun import display
 from freerun.arrays import Array
 from freerun.errors import OptionError
 
@@ -50,6 +51,13 @@ class Summary(msgspec.Struct, frozen=True):
                 error = "-" if trial.error is None else f"{100 * trial.error:.3g}%"
                 lines.append(f"{trial.description:{width}}  {trial.n_parameters:7}  {error:>14}  {trial.outcome}")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        title, *details = str(msgspec.structs.replace(self, trials=())).splitlines()
+        errors = ["-" if trial.error is None else f"{100 * trial.error:.3g}%" for trial in self.trials]
+        rows = [[t.description, str(t.n_parameters), e, t.outcome] for t, e in zip(self.trials, errors, strict=True)]
+        table = display.table(["candidate", "weights", "held-out error", "outcome"], rows, words=(0, 3))
+        return display.block(display.heading(title), display.lines(details), table)
 
 
 class HeldOutScore(msgspec.Struct, frozen=True):

@@ -55,16 +55,19 @@ class LinearModel:
         signals = control_signals(self.input_names, self.output_names, self.dt)
         return require("control", "to_control").ss(self.A, self.B, self.C, self.D, **signals)
 
+    def bode_curves(self) -> tuple[Array, Array, Array]:
+        """The frequencies of a Bode plot, and at each the gain in dB and the phase in degrees, by output and input."""
+        omega = frequencies(System(self.A, self.B, self.C, self.D)) / (self.dt or 1.0)
+        response = self.frequency_response(omega)
+        response = np.where(response == 0, np.nan, response)
+        return omega, 20 * np.log10(np.abs(response)), np.degrees(np.unwrap(np.angle(response), axis=0))
+
     def bode(self, axes: Any = None) -> Any:
         """Draw on a grid of axes, and return it: magnitude and phase for each output, and a column for each input."""
         axes = channel_grid(axes, 2 * len(self.output_names), len(self.input_names))
-        omega = frequencies(System(self.A, self.B, self.C, self.D)) / (self.dt or 1.0)
-        response = self.frequency_response(omega)
-        for output, channel in np.ndindex(response.shape[1:]):
-            values, (magnitude, phase) = response[:, output, channel], axes[2 * output : 2 * output + 2, channel]
-            values = np.where(values == 0, np.nan, values)
-            magnitude.semilogx(omega, 20 * np.log10(np.abs(values)), linewidth=1.4)
-            phase.semilogx(omega, np.degrees(np.unwrap(np.angle(values))), linewidth=1.4)
+        omega, decibels, degrees = self.bode_curves()
+        for (row, channel), ax in np.ndenumerate(axes):
+            ax.semilogx(omega, (degrees if row % 2 else decibels)[:, row // 2, channel], linewidth=1.4)
         for output, name in enumerate(self.output_names):
             axes[2 * output, 0].set_ylabel(f"{name}\ngain (dB)", parse_math=False)
             axes[2 * output + 1, 0].set_ylabel("phase (°)")

@@ -21,6 +21,7 @@ from freerun.models import alignment
 from freerun.models.checks import frozen
 from freerun.models.ensemble import Ensemble
 from freerun.models.member import Member, pack_layers, wired
+from freerun.models.notebook import model_html
 from freerun.models.response import Response
 from freerun.models.running import check_flags, forecast_paths, free_run, many_runs, rest_states
 from freerun.models.screening import screened
@@ -250,6 +251,9 @@ class Model(Ensemble):
             raise OptionError("this model has no intervals: they come from a fit that holds data out")
         width = self.training.calibration.half_widths(level, horizons)
         return Response(y, index, self.output_names, flags.view(bool), measured, level, y - width, y + width)
+
+    def _repr_html_(self) -> str:
+        return model_html(self)
 
     def __repr__(self) -> str:
         best = self.members[0]

@@ -50,14 +50,9 @@ def _logged_range(case: Case) -> tuple[Array, Array]:
     return np.fmin.reduce(y), np.fmax.reduce(y)
 
 
-def _input_range(case: Case) -> Array:
-    training = case.model.training
-    return np.array(training.input_range if training else (case.u.min(axis=0), case.u.max(axis=0)))
-
-
 def _rest(case: Case) -> Array | None:
     """Zero, if it means rest: each input has both signs, as a current or a force does, or starts from there."""
-    low, high = _input_range(case)
+    low, high = case.input_range
     is_signed, starts_there = (low < 0) & (high > 0), np.abs(case.u[0]) <= 0.01 * (high - low)
     return np.zeros(len(low)) if (is_signed | starts_there).all() else None
 
@@ -65,7 +60,7 @@ def _rest(case: Case) -> Array | None:
 def _usual_levels(case: Case) -> Iterator[tuple[str, Array]]:
     """Each input in turn low and high, with the others at their medians. Inputs that act together go unchecked."""
     u = case.u[sampled(np.arange(len(case.u)))]
-    middle, *extremes = np.clip(np.quantile(u, (0.5, *_USUAL), axis=0), *_input_range(case))
+    middle, *extremes = np.clip(np.quantile(u, (0.5, *_USUAL), axis=0), *case.input_range)
     for channel, name in enumerate(case.model.input_names[:_MOST_INPUTS]):
         for extreme in extremes:
             yield f"{name} held at {extreme[channel]:.4g}", np.where(np.arange(len(middle)) == channel, extreme, middle)

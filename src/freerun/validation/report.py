@@ -44,7 +44,7 @@ class Report(Assessment):
     """The verdict and all that it rests on, as text, figures, a page or plain data."""
 
     def figures(self) -> dict[str, Figure]:
-        """The page's plots: simulation, horizons, residuals and, given inputs, steps and steady_state."""
+        """The page's plots: simulation, horizons, residuals and, given inputs, steps, steady_state, bode."""
         from freerun.validation import plots  # Matplotlib is slow to import
 
         return plots.figures(self)
@@ -75,6 +75,11 @@ class Report(Assessment):
             "outputs": outputs,
             "held_out_before_refit": _by_output(held_out(model)),
         }
+
+    def _repr_html_(self) -> str:
+        from freerun.validation import page
+
+        return page.render_for_notebook(self)
 
     def __repr__(self) -> str:
         fits = ", ".join(f"{each.output} {percent(each.model.fit)}" for each in self.main_scores)

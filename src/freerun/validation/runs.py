@@ -89,6 +89,12 @@ class Case:
         return None if len(self.model.inputs) else 1
 
     @property
+    def input_range(self) -> Array:
+        """The lowest and highest inputs in training if the model knows them, and otherwise in this log."""
+        training = self.model.training
+        return np.array(training.input_range if training else (self.u.min(axis=0), self.u.max(axis=0)))
+
+    @property
     def is_linear(self) -> bool:
         return all(member.linear for member in self.model.members)
 
