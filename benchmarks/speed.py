@@ -20,11 +20,11 @@ from workloads import REFERENCE, command, process, record, write_csv
 import freerun as fr
 from freerun.models.structures import wire
 from freerun.optim.normal_equations import NormalEquations
-from freerun.training.candidate import Recipe
 from freerun.training.dataset import Dataset
-from freerun.training.horizons import simulation_error
-from freerun.training.starts import begin
-from freerun.training.workers import one_blas_thread
+from freerun.training.estimation.candidate import Task
+from freerun.training.estimation.networks.initialise import NetworkRecipe
+from freerun.training.estimation.objectives import simulation_error
+from freerun.training.runtime.workers import one_blas_thread
 
 
 def compare(what, ours, against, theirs, unit, faster=False):
@@ -90,11 +90,12 @@ def blas(arguments, folder):
     """With every row in J'J, as on a short log; a long one samples them and is cheaper."""
     data = Dataset.of(record(20_000))
     for structure in (fr.NARX(4, 4, (16,)), fr.NARX(8, 8, (32,)), fr.StateSpace(4, (12,)), fr.StateSpace(6, (24,))):
-        objective = simulation_error(begin(Recipe(wire(structure, data.inputs, data.outputs)), data), data, None)
+        recipe, task = NetworkRecipe(wire(structure, data.inputs, data.outputs)), Task(None, 0)
+        objective = simulation_error(recipe.begin(data, task), data, task, None)
         objective.curvature_weights, x = np.empty(0), objective.start + 1e-4
         residuals = objective.residuals(x)
         jacobian = np.asfortranarray(np.random.default_rng(0).normal(size=(objective.n_shared, len(residuals))))
-        with one_blas_thread():
+        with one_blas_thread:
             ours, bare = best_times(partial(NormalEquations, objective, x, residuals), partial(dsyrk, 1.0, jacobian))
         what = f"Jacobian and normal equations, {type(structure).__name__}, {objective.n_shared} weights"
         compare(what, ours * 1e3, "`syrk`", bare * 1e3, "ms")

@@ -3,7 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from freerun.errors import DataError, DivergenceError, FreerunError, FreerunWarning, GlitchWarning, LimitWarning
+from freerun.errors import (
+    DataError,
+    DivergenceError,
+    ExtrapolationWarning,
+    FindingWarning,
+    FreerunError,
+    FreerunWarning,
+    GlitchWarning,
+    LimitWarning,
+)
 
 if TYPE_CHECKING:
     from freerun.data import plants, signals
@@ -27,6 +36,8 @@ __all__ = [
     "ODE",
     "DataError",
     "DivergenceError",
+    "ExtrapolationWarning",
+    "FindingWarning",
     "FreerunError",
     "FreerunWarning",
     "GlitchWarning",

@@ -37,6 +37,14 @@ class FreerunWarning(UserWarning):
     """Base of all of freerun's warnings."""
 
 
+class FindingWarning(FreerunWarning):
+    """A fit found something that its log cannot support. `model.findings` has them all."""
+
+
+class ExtrapolationWarning(FreerunWarning):
+    """An input went far outside the range that the model was trained on."""
+
+
 class LimitWarning(FreerunWarning):
     """A response reached one of the limits stored in the model."""
 

@@ -8,14 +8,8 @@ from random_models import random_model, random_record
 from scipy.signal import lfilter
 
 import freerun as fr
-from freerun.models.structures import wire
-from freerun.training.candidate import Recipe
-from freerun.training.clock import Clock
-from freerun.training.continuing import rescaled
-from freerun.training.dataset import Dataset
-from freerun.training.horizons import warm_up
-from freerun.training.observer import with_stable_observer
-from freerun.training.starts import begin
+from freerun.training.estimation.networks.continuing import rescaled
+from freerun.training.runtime.clock import Clock
 
 SMALL = fr.NARX(2, 2, (4,))
 
@@ -138,9 +132,9 @@ def test_units_integers_and_a_constant_input_do_no_harm(train, test):
 
 
 def test_a_long_record_needs_no_stored_jacobian(train, test, monkeypatch):
-    monkeypatch.setattr("freerun.training.objective.KEPT_JACOBIAN_BYTES", 0)
-    monkeypatch.setattr("freerun.training.objective._FEWEST_SAMPLED", 300)
-    monkeypatch.setattr("freerun.training.objective.ROWS_PER_PARAMETER", 8)
+    monkeypatch.setattr("freerun.training.estimation.problem.KEPT_JACOBIAN_BYTES", 0)
+    monkeypatch.setattr("freerun.training.estimation.problem._FEWEST_SAMPLED", 300)
+    monkeypatch.setattr("freerun.training.estimation.problem.ROWS_PER_PARAMETER", 8)
     monkeypatch.setattr("freerun.training.dataset.MOST_ROWS", 1200)
     assert rmse(fr.fit(train, fr.StateSpace(2, (4,))).simulate(test), test) < 0.04 * test.y.std()
 
@@ -177,7 +171,8 @@ def test_the_time_limit_and_ctrl_c_return_the_best_so_far(train, structure, monk
     assert fr.fit(train, structure, time_limit=1e-9).summary.stop_reason == "time limit"
     ticks, handler = iter(range(1, 10**6)), signal.getsignal(signal.SIGINT)
     monkeypatch.setattr(Clock, "tick", lambda *_: next(ticks) == 12 and os.kill(os.getpid(), signal.SIGINT))
-    model = fr.fit(train, structure, n_jobs=1)
+    with pytest.warns(fr.FreerunWarning, match="interrupted"):
+        model = fr.fit(train, structure, n_jobs=1)
     assert model.summary.stop_reason == "interrupted" and "interrupted" in str(model.summary)
     assert rmse(model.simulate(train), train) < 0.7 * train.y.std()
     assert next(ticks) == 13 and signal.getsignal(signal.SIGINT) is handler
@@ -243,13 +238,3 @@ def test_bad_input_names_its_cause(train, record, options, message):
     with pytest.raises(fr.FreerunError, match=message) as caught:
         fr.fit(train if record is None else record, **options)
     assert isinstance(caught.value, ValueError)
-
-
-def test_a_gain_that_would_make_predictions_diverge_is_shrunk(train):
-    data = Dataset.of(train)
-    candidate = begin(Recipe(wire(fr.StateSpace(2, (3,)), data.inputs, data.outputs)), data)
-    assert np.array_equal(with_stable_observer(candidate).parameters, candidate.parameters)
-    wild = replace(candidate, parameters=np.r_[candidate.parameters[:-2], 50.0, -50.0])
-    segments = np.array([[0, 0, len(train), len(train)]])
-    assert warm_up(wild.member, data, segments).flags.any()
-    assert not warm_up(with_stable_observer(wild).member, data, segments).flags.any()

@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import joblib
 import manual
 import numpy as np
@@ -7,11 +5,6 @@ import pytest
 from scipy.signal import lfilter
 
 import freerun as fr
-from freerun.models.member import Member
-from freerun.models.structures import wire
-from freerun.training.dataset import Dataset
-from freerun.training.screening import dead_times
-from freerun.training.stress import Probe
 
 QUICK = {"effort": "quick", "n_jobs": 1}
 
@@ -28,14 +21,6 @@ def experiments(name, n=1500, **noise):
 def saved(model, folder):
     fr.save(model, folder / "model.json")
     return (folder / "model.json").read_bytes()
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_screening_finds_each_dead_time_and_the_idle_input(seed):
-    random = np.random.default_rng(seed)
-    u, delays = random.normal(size=(3000, 3)), random.integers(0, 60, size=2).tolist()
-    y = sum(lfilter([0] * delay + [1], [1, -0.8], u[:, i]) for i, delay in enumerate(delays))
-    assert dead_times(Dataset.of(fr.Record(u, y + 0.2 * random.normal(size=3000)))) == dict(enumerate(delays))
 
 
 def test_dead_times_are_found_separately():
@@ -158,46 +143,6 @@ def test_the_model_is_the_same_on_any_workers(tmp_path):
     assert saved(fr.fit(train, **QUICK, seed=1), tmp_path) != alone
 
 
-def test_a_model_that_could_be_caught_on_a_limit_fails_the_stress_test():
-    probe = Probe(Dataset.of(experiments("linear", 100)[0]))
-    for pull, behaviour in ((0.0, "stays in range"), (8.0, "sticks at a limit")):
-        # Inputs in range take y to 6 at most. A unit that wakes at 9 then holds it on its limit of 10.
-        layers = [([[0.0, 100.0], [20.0, 0.0]], [0.0, -180.0]), ([[6.0, pull]], [pull])]
-        member = fr.Model.from_weights(fr.NARX(1, 1, (2,)), layers).members[0]
-        assert probe.stress(replace(member, limits=[[-10.0], [10.0]])) == behaviour
-
-
-def test_a_model_that_noise_throws_into_a_false_state_fails_the_stress_test():
-    u = np.random.default_rng(0).choice([-1.0, 1.0], 2000)
-    probe = Probe(Dataset.of(fr.Record(u, np.r_[0, u[:-1]] + 0.1 * np.random.default_rng(1).normal(size=2000))))
-    for pull, behaviour in ((0.0, "stays in range"), (2.0, "is thrown by noise")):
-        # No input takes y past 1.1, but a noisy measurement can wake the unit that latches it.
-        layers = [([[0.0, 0.01], [100.0, 0.0]], [0.0, -130.0]), ([[100.0, pull]], [pull])]
-        member = fr.Model.from_weights(fr.NARX(1, 1, (2,)), layers).members[0]
-        assert probe.stress(replace(member, limits=[[-10.0], [10.0]])) == behaviour
-
-
-@pytest.mark.parametrize(("memory", "behaviour"), [(0.0, "stays in range"), (80.0, "latches")])
-def test_an_integrator_that_a_shock_sets_moving_for_good_fails_the_stress_test(memory, behaviour):
-    u = np.random.default_rng(0).choice([-1.0, 1.0], 2000)
-    probe = Probe(Dataset.of(fr.Record(u, u.cumsum())))
-    # y(k) = y(k-1) + 0.1 u(k-1) + a unit that an input of 1.5 wakes, and that the speed can then keep awake.
-    wiring = wire(fr.NARX(2, 1, (1,)), probe.data.inputs, probe.data.outputs)
-    parameters = np.zeros(wiring.n_parameters)
-    parts = wiring.parts(parameters)
-    parts.hidden[0][0][:], parts.hidden[0][1][:] = [memory, -memory, 50.0], -75.0
-    parts.readout[:], parts.bias[:], parts.bypass[:] = 2.0, 2.0, [1.0, 0.0, 0.1]
-    assert probe.stress(replace(Member.plain(wiring, parameters), integrating=(0,))) == behaviour
-
-
-@pytest.mark.parametrize(("fast", "slow", "creeps"), [(1, -3, True), (1, 3, True), (1, 0.1, False), (0, 2, False)])
-def test_a_response_that_creeps_on_beyond_the_experiments_fails_the_stress_test(fast, slow, creeps):
-    probe, (a, b) = Probe(Dataset.of(experiments("linear", 400)[0])), (0.8, 0.9995)
-    gains = fast * (1 - a) * np.array([1, -b]) + slow * (1 - b) * np.array([1, -a])
-    member = fr.Model.from_weights(fr.NARX(2, 2, ()), [([[a + b, -a * b, *gains]], [0.0])]).members[0]
-    assert (probe.stress(member) == "creeps on after settling") == creeps
-
-
 def test_experiments_at_different_levels_leave_a_heater_heating(real_data):
     train = fr.read(real_data / "logs" / "building_test_box.xlsx", ["P", "Ta"], "Ti", sheet=[0, 1, 2, 3])
     model = fr.fit(train, effort="quick")
@@ -209,10 +154,3 @@ def test_a_slow_leak_is_not_taken_for_an_integrator():
     u = fr.signals.steps(3000, 0, 1, hold=(60, 400), seed=1)
     y = lfilter([0, 1e-3], [1, -0.999], np.sqrt(u + 0.1) - 0.7, axis=0)
     assert not fr.fit(fr.Record(u, y), **QUICK).integrating
-
-
-def test_the_stress_probe_tells_a_limit_cycle_from_a_slow_approach():
-    probe = Probe(Dataset.of(experiments("linear", 100)[0]))
-    for gain, restless in ((-1.2, True), (0.999, False)):
-        layers = [([[1.0, 0.01]], [0.0]), ([[gain]], [0.0])]
-        assert probe.is_restless(fr.Model.from_weights(fr.NARX(1, 1, (1,)), layers).members[0]) == restless

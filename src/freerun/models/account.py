@@ -91,6 +91,12 @@ class Calibration(msgspec.Struct, frozen=True):
             columns.append(widths * np.maximum(horizons / self.horizons[-1], 1) ** growth if growth else widths)
         return np.column_stack(columns)
 
+    def no_narrower_than(self, other: Calibration) -> Calibration:
+        horizons = np.array(self.horizons)
+        others = np.stack([other.half_widths(level, horizons) for level in self.levels], axis=1)
+        widths = tuple(tuple(map(tuple, table)) for table in np.maximum(self.widths, others).tolist())
+        return Calibration(self.horizons, self.levels, widths, tuple(map(max, self.growth, other.growth)))
+
 
 class Training(msgspec.Struct, frozen=True):
     """Facts about the training data, and about how the model did on the part that was held out."""
@@ -100,3 +106,6 @@ class Training(msgspec.Struct, frozen=True):
     output_range: tuple[Numbers, Numbers]
     held_out: tuple[HeldOutScore, ...] = ()
     calibration: Calibration | None = None
+    time_constant: float = 0.0  # of the slowest step response, in samples; 0 if it is not known
+    season: int | None = None
+    fingerprint: tuple[int, ...] = ()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from freerun.errors import OptionError
 from freerun.models.checks import frozen
 
 _HIGHEST_ORDER = 16
+_SETTLING = 600  # steps of the Riccati recursion
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,3 +53,28 @@ class Disturbance:
         """It acts on the states of all outputs, end to end."""
         size = self.n_outputs * self.order
         return np.einsum("ab,aij->aibj", np.eye(self.n_outputs), self.transition).reshape(size, size)
+
+    @cached_property
+    def steady_gains(self) -> Array:
+        """What an innovation adds to its output's states after a long history: (outputs, order)."""
+        covariance = self.initial
+        for _ in range(_SETTLING):
+            variances = covariance[:, 0, 0] + self.sensor + 1e-300
+            gains = covariance[:, 0] / variances[:, None]
+            covariance = covariance - gains[:, :, None] * covariance[:, :1]
+            covariance = self.transition @ covariance @ self.transition.mT + self.process
+        return gains
+
+    def drawn(self, steps: int, runs: int, random: np.random.Generator) -> tuple[Array, Array]:
+        """Random states as (steps, runs, outputs, order), and the sensor's noise as (steps, runs, outputs)."""
+
+        def normal(covariances: Array, *shape: int) -> Array:
+            variances, directions = np.linalg.eigh(covariances)
+            draws = random.standard_normal((*shape, *variances.shape)) * np.sqrt(variances.clip(0))
+            return np.einsum("oij,...oj->...oi", directions, draws)
+
+        states = normal(self.process, steps, runs)
+        states[0] = normal(self.initial, runs)
+        for step in range(1, steps):
+            states[step] += np.einsum("oij,roj->roi", self.transition, states[step - 1])
+        return states, np.sqrt(self.sensor) * random.standard_normal(states.shape[:3])

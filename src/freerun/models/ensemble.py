@@ -11,6 +11,7 @@ import numpy as np
 
 from freerun.arrays import Array
 from freerun.data.channels import Channels
+from freerun.engine.bounded import Bounded
 from freerun.engine.runnable import Runnable
 from freerun.errors import OptionError
 from freerun.models.account import Summary, Training
@@ -30,6 +31,7 @@ class Ensemble:
     warmup: int
     summary: Summary | None = None
     training: Training | None = None
+    bounds: Array | None = None  # that the user gave for the outputs: the lower and the upper ones, in two rows
 
     def __post_init__(self) -> None:
         counts = len(self.inputs), len(self.outputs)
@@ -40,6 +42,10 @@ class Ensemble:
             raise OptionError("the members must be of one kind")
         if not self.scaling[1].all():
             raise OptionError("no scale may be zero")
+        if self.bounds is not None:
+            object.__setattr__(self, "bounds", bounds := frozen("bounds", self.bounds, (2, counts[1]), finite=False))
+            if not (bounds[0] < bounds[1]).all():
+                raise OptionError("each lower bound must be below its upper bound")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in fields(self))
@@ -69,7 +75,8 @@ class Ensemble:
 
     @cached_property
     def program(self) -> Runnable:
-        return type(self.members[0]).compile(self.members, self.scaling)
+        program = type(self.members[0]).compile(self.members, self.scaling)
+        return program if self.bounds is None else Bounded(program, self.bounds)
 
 
 def shares(model: Ensemble) -> Iterator[tuple[Dynamics, range]]:

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from freerun import capacity
 from freerun.data.channels import Channels
+from freerun.diagnosis.findings import Finding
 from freerun.errors import FileError, ModelFileError
 from freerun.files import MODEL_FILE, PathLike, replacing
 from freerun.models.account import Summary, Training
@@ -49,6 +50,8 @@ class _File(_Header, forbid_unknown_fields=True):
     members: _Members
     baseline: _Members | None
     replicates: Annotated[list[_Members], Meta(max_length=capacity.MAX_MEMBERS)]
+    bounds: tuple[list[float | None], list[float | None]] | None
+    findings: tuple[Finding, ...]
     training: Training | None
     summary: Summary | None
 
@@ -70,6 +73,8 @@ def save(model: Model, path: PathLike, *, force: bool = False) -> None:
         members=_stored(model),
         baseline=_stored(model.baseline) if model.baseline else None,
         replicates=[_stored(replicate) for replicate in model.replicates],
+        bounds=None if model.bounds is None else model.bounds.tolist(),  # JSON writes an infinity as null
+        findings=model.findings,
         training=model.training,
         summary=msgspec.structs.replace(model.summary, timings={}) if model.summary else None,
     )  # fmt: skip
@@ -103,12 +108,12 @@ def load(path: PathLike) -> Model:
 
 
 def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
-    """It had no replicates, and an empty list for no baseline. Its members are all networks."""
+    """It had no replicates, bounds or findings, and an empty list for no baseline. Its members are all networks."""
     for members in (content.get("members"), content.get("baseline")):
         for member in members if isinstance(members, list) else ():
             if isinstance(member, dict):  # anything else is damage, which the check of the result names
                 member["kind"] = "network"
-    return content | {"baseline": content.get("baseline") or None, "replicates": []}
+    return content | {"baseline": content.get("baseline") or None, "replicates": [], "bounds": None, "findings": []}
 
 
 def _stored(model: Model) -> _Members:
@@ -118,9 +123,15 @@ def _stored(model: Model) -> _Members:
     ]
 
 
+def _restored_bounds(lower: list[float | None], upper: list[float | None]) -> Any:
+    return [[none if end is None else end for end in side] for side, none in ((lower, -np.inf), (upper, np.inf))]
+
+
 def _check_training(training: Training, n_inputs: int, n_outputs: int) -> None:
     frozen("input_range", training.input_range, (2, n_inputs))
     frozen("output_range", training.output_range, (2, n_outputs))
+    if training.time_constant < 0 or (training.season is not None and training.season < 1):
+        raise ValueError("the time constant and the season cannot be negative")
     for score in training.held_out:
         frozen("held_out", [score.model, score.linear, score.hold, score.spread], (4, n_outputs), finite=False)
     if table := training.calibration:
@@ -153,6 +164,8 @@ def _model(content: _File) -> Model:
 
     return replace(
         bare(content.members),
+        bounds=None if content.bounds is None else _restored_bounds(*content.bounds),
+        findings=content.findings,
         summary=content.summary,
         training=content.training,
         baseline=bare(content.baseline) if content.baseline else None,

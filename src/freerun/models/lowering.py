@@ -20,7 +20,8 @@ def step(ops: Operations, model: Ensemble, state: Vector, u: Vector) -> tuple[Ve
     offset, scale = scaling(model, "output")
     every = ops.select("every_y", [pick for y in outputs for pick in picks(y, range(len(scale)))])
     mean = np.tile(np.diag(scale / len(outputs)), len(outputs))
-    return _joined(ops, model, states), ops.affine("y", offset, [(mean, every)])
+    y = ops.affine("y", offset, [(mean, every)])
+    return _joined(ops, model, states), y if model.bounds is None else ops.clip(y, *model.bounds)
 
 
 def correct(ops: Operations, model: Ensemble, state: Vector, y: Vector) -> tuple[Vector]:

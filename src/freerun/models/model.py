@@ -13,6 +13,7 @@ import pandas as pd
 from freerun.arrays import Array
 from freerun.capacity import MAX_CHANNELS, whole_number
 from freerun.data.record import Record
+from freerun.diagnosis.findings import Finding
 from freerun.engine.runnable import Flags
 from freerun.engine.segments import Segments
 from freerun.engine.wiring import Layer
@@ -20,6 +21,7 @@ from freerun.errors import DataError, OptionError
 from freerun.models import alignment
 from freerun.models.checks import frozen
 from freerun.models.ensemble import Ensemble
+from freerun.models.intervals import interval, warn_of_extrapolation
 from freerun.models.member import Member, pack_layers, wired
 from freerun.models.notebook import model_html
 from freerun.models.response import Response
@@ -43,11 +45,13 @@ class Model(Ensemble):
     """A model of a plant. Everything that a method takes or gives is in the user's units.
 
     `baseline` is a linear model fitted to the same data. `replicates` are the plant as it was fitted with each part
-    of the log left out in turn; their scatter shows how well the log determines it.
+    of the log left out in turn; their scatter shows how well the log determines it. `findings` say what
+    the training log cannot support.
     """
 
     baseline: Model | None = None
     replicates: tuple[Model, ...] = ()
+    findings: tuple[Finding, ...] = ()
 
     @classmethod
     def from_weights(
@@ -136,7 +140,7 @@ class Model(Ensemble):
             horizons = np.ones(len(u), dtype=np.int64)
             for _, start, stop in spans:
                 horizons[start:stop] += np.arange(stop - start)
-        return self._response(result.y, result.flags, record.index, y, level, horizons)
+        return self._response(u, result.y, result.flags, record.index, y, level, horizons)
 
     def predict(
         self, record: Records, horizon: int = 1, warmup: int | None = None, level: float | None = None
@@ -151,7 +155,7 @@ class Model(Ensemble):
             origins = np.arange(start - first, stop - first) - (horizon - 1)
             paths, path_flags = forecast_paths(self, u[first:stop], y[first:stop], origins, horizon, horizon - 1)
             predicted[start:stop], flags[start:stop] = paths[:, 0], path_flags[:, 0]
-        return self._response(predicted, flags, record.index, y, level, np.array([horizon]))
+        return self._response(u, predicted, flags, record.index, y, level, np.array([horizon]))
 
     def forecast(
         self, history: Records, future_u: Any = None, level: float | None = None, *, steps: int | None = None
@@ -160,7 +164,7 @@ class Model(Ensemble):
         u, index = alignment.future_inputs(self, self._last_experiment(history), future_u, steps)
         unread = np.empty((0, len(self.outputs)))
         result = self.program.run(u, unread, Segments.free_run(0, len(u)), self.initial_state(history)[None])
-        return self._response(result.y, result.flags, index, None, level, np.arange(1, len(u) + 1))
+        return self._response(u, result.y, result.flags, index, None, level, np.arange(1, len(u) + 1))
 
     def simulate_many(self, history: Records | Array, u: Any) -> Array:
         """Free runs from one history, or one state, for inputs of shape (runs, steps, inputs) or a list of tables."""
@@ -169,6 +173,7 @@ class Model(Ensemble):
         rows, starts = inputs.reshape(runs * steps, width), np.arange(runs) * steps
         y, flags = many_runs(self, rows, starts, self._state_after(history)[None], steps)
         check_flags(flags)
+        warn_of_extrapolation(self, rows, stacklevel=3)
         return y
 
     def initial_state(self, history: Records) -> Array:
@@ -242,15 +247,21 @@ class Model(Ensemble):
         return self.initial_state(history)
 
     def _response(
-        self, y: Array, flags: Flags, index: pd.Index, measured: Array | None, level: float | None, horizons: Any
+        self,
+        u: Array,
+        y: Array,
+        flags: Flags,
+        index: pd.Index,
+        measured: Array | None,
+        level: float | None,
+        horizons: Any,
     ) -> Response:
         check_flags(flags)
+        warn_of_extrapolation(self, u)
         if level is None:
             return Response(y, index, self.output_names, flags.view(bool), measured)
-        if self.training is None or self.training.calibration is None:
-            raise OptionError("this model has no intervals: they come from a fit that holds data out")
-        width = self.training.calibration.half_widths(level, horizons)
-        return Response(y, index, self.output_names, flags.view(bool), measured, level, y - width, y + width)
+        lower, upper = interval(self, u, y, level, horizons)
+        return Response(y, index, self.output_names, flags.view(bool), measured, level, lower, upper)
 
     def _repr_html_(self) -> str:
         return model_html(self)
@@ -269,6 +280,8 @@ class Model(Ensemble):
         ]
         if self.integrating:
             lines.append(f"  integrating: {', '.join(self.integrating)}")
+        if self.plant is not self and getattr(best, "disturbance", None):
+            lines.append("  with a disturbance model: a warm-up takes up offsets, drift and loads")
         for name, (lower, upper) in zip(self.output_names, self.limits.T, strict=True):
             if np.isfinite(upper):
                 lines.append(f"  limits on {name}: {lower:.6g} to {upper:.6g}")

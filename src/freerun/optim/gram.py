@@ -22,6 +22,8 @@ class Gram:
         self._sum, self._one = np.zeros((columns, columns), self._kind), np.ones(1, self._kind)
 
     def add(self, block: Array) -> None:
+        if not block.size:
+            return
         rows = np.ascontiguousarray(block, self._kind).reshape(len(block), len(self._sum))
         count, columns = (ctypes.byref(ctypes.c_int(size)) for size in rows.shape)
         one, source, target = (array.ctypes.data for array in (self._one, rows, self._sum))

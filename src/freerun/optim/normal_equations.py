@@ -108,9 +108,10 @@ class Factor:
         if n_groups:
             local = equations.borders[:, :, size:] + diagonal[size:].reshape(-1, n_local, 1) * np.eye(n_local)
             self._root = np.linalg.inv(np.linalg.cholesky(local))
-            self._coupling = (self._root @ equations.borders[:, :, :size]).reshape(-1, size)
+            self._coupling = (self._root @ equations.borders[:, :, :size]).reshape(n_groups * n_local, size)
             matrix -= self._coupling.T @ self._coupling
-        self._cholesky, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True)
+        self._cholesky: Array
+        self._cholesky, failed = lapack.dpotrf(matrix.T, lower=True, overwrite_a=True) if size else (matrix, 0)
         if failed:
             raise np.linalg.LinAlgError("the damped normal equations are not positive definite")
 
@@ -119,7 +120,9 @@ class Factor:
             return lapack.dpotrs(self._cholesky, right, lower=True)[0]
         shape = (*self._root.shape[:2], 1)
         local = (self._root @ right[self._size :].reshape(shape)).ravel()
-        shared = lapack.dpotrs(self._cholesky, right[: self._size] - local @ self._coupling, lower=True)[0]
+        shared = right[: self._size] - local @ self._coupling
+        if self._size:
+            shared = lapack.dpotrs(self._cholesky, shared, lower=True)[0]
         local = self._root.transpose(0, 2, 1) @ (local - self._coupling @ shared).reshape(shape)
         return np.concatenate([shared, local.ravel()])
 

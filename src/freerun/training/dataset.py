@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from freerun.arrays import Array, Indices
+from freerun.arrays import Array, Indices, rows_of
 from freerun.data.channels import Channels
 from freerun.data.record import Record
 from freerun.engine.wiring import Tap
@@ -14,6 +14,8 @@ from freerun.errors import DataError
 
 MOST_ROWS = 2_000_000  # a longer log is represented by evenly spread stretches
 _SAMPLE_ROWS = 20_000  # enough for any regression
+_REST = 40  # rows
+_STILL = 0.5  # of an input's spread
 _ROUNDING = 1e-13  # a spread below this fraction of the level is rounding error
 
 
@@ -35,10 +37,13 @@ class Dataset:
         return len(self.u)
 
     @classmethod
-    def of(cls, record: Record) -> Dataset:
+    def of(cls, record: Record, scaling: Array | None = None) -> Dataset:
+        """Unless a scaling is given, each signal gets zero mean and unit variance."""
         _check_outputs(record)
         signals = [*record.u.T, *record.y.T]
         ranges = np.array([[np.nanmin(s), np.nanmax(s)] for s in signals]).T
+        if scaling is not None:
+            return cls(*scaled_signals(record, scaling), record.inputs, record.outputs, scaling, ranges)
         constant = np.ptp(ranges, axis=0) <= _ROUNDING * np.abs(ranges).max(axis=0)
         for name, flat in zip(record.output_names, constant[len(record.inputs) :], strict=True):
             if flat:
@@ -51,6 +56,23 @@ class Dataset:
         u[:, constant[: u.shape[1]]] = 0.0
         return cls(u, y, spans, record.inputs, record.outputs, scaling, ranges)
 
+    def after_rest(self, lag: int) -> Dataset:
+        """With rows of rest before each experiment whose inputs hold still at first, but not for long.
+
+        Its step would otherwise fall into the rows that only serve to find the starting state.
+        """
+        parts, wanted = [], lag + _REST
+        for first, end in self.spans:
+            u, y = self.u[first:end], self.y[first:end]
+            still = max(int((np.abs(u - u[0]) > _STILL).any(axis=1).argmax()), 1)
+            level = np.nansum(y[:still], axis=0) / np.isfinite(y[:still]).sum(axis=0).clip(1e-300)
+            level[np.isnan(y[:still]).all(axis=0)] = np.nan
+            added = wanted - still if still < wanted < len(u) else 0
+            parts.append([np.vstack([np.tile(rest, (added, 1)), own]) for rest, own in ((u[0], u), (level, y))])
+        lengths = np.array([[0, len(u)] for u, _ in parts])
+        u, y = (np.vstack(side) for side in zip(*parts, strict=True))
+        return replace(self, u=u, y=y, spans=_packed(lengths))
+
     def covering(self, ranges: Array) -> Dataset:
         """With its ranges widened to take in these."""
         both = np.vstack([self.user_ranges, ranges])
@@ -58,7 +80,7 @@ class Dataset:
 
     @property
     def ranges(self) -> Array:
-        return _scaled(self.user_ranges, self.scaling)
+        return np.sort(_scaled(self.user_ranges, self.scaling), axis=0)
 
     def measurements_after(self, lag: int) -> int:
         """Of the output that has the fewest."""
@@ -67,6 +89,9 @@ class Dataset:
         )
         first, end = self.spans.T
         return int((counts[end] - counts[np.minimum(first + lag, end)]).sum(axis=0).min())
+
+    def rows_left_after(self, lag: int) -> int:
+        return int((np.diff(self.spans) - lag).clip(0).sum())
 
     @property
     def n_rows(self) -> int:
@@ -123,11 +148,6 @@ def scaled_signals(record: Record, scaling: Array) -> tuple[Array, Array, Indice
         spans = _thinned(spans, MOST_ROWS, 2500)
         u, y, spans = u[rows_of(spans)], y[rows_of(spans)], _packed(spans)
     return _scaled(u, scaling[:, : u.shape[1]]), _scaled(y, scaling[:, u.shape[1] :]), spans
-
-
-def rows_of(spans: Indices) -> Indices:
-    lengths = spans[:, 1] - spans[:, 0]
-    return np.arange(lengths.sum()) + np.repeat(spans[:, 0] - (lengths.cumsum() - lengths), lengths)
 
 
 def _thinned(spans: Indices, rows: int, shortest: int) -> Indices:

@@ -1,70 +1,86 @@
-"""The last steps for the chosen networks: all of the data, a tuned observer, and only the limits they need."""
+"""The last steps for the chosen trials: all of the data, no more members than needed, and their observers."""
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from freerun.engine.program import no_limits
-from freerun.models.member import Member
-from freerun.training.candidate import Candidate
+from freerun.models.dynamics import Dynamics
 from freerun.training.dataset import Dataset
-from freerun.training.judging import judged
-from freerun.training.observer import tune_corrector
-from freerun.training.race import Race
-from freerun.training.selection import Selection, distances
-from freerun.training.splits import Split
-from freerun.training.stages import train
-from freerun.training.starts import begin
-from freerun.training.stress import UNSOUND, Probe
-from freerun.training.task import Task
-from freerun.training.work import affordable
+from freerun.training.estimation.candidate import Candidate, Task
+from freerun.training.estimation.estimate import estimate
+from freerun.training.folds import NO_STRETCHES, without_each_part
+from freerun.training.runtime.budget import Stage, affordable
+from freerun.training.search.ensemble import fewest_alike, responses_of
+from freerun.training.search.selection import Selection
+from freerun.training.search.trials import Pool
 
-_SETTLES_IN_THE_STRESS_TEST = 0.998  # a pole's radius
-_STRAY = 1.3  # a member's distance from the consensus, over the typical member's
+_REFIT_ITERATIONS = (3, 24)
+_PARTS, _JACKKNIFE_ITERATIONS = 4, 3
+_REPLICATED = 4  # trials that stand for a model in its held-out scores and replicates, and at least two in each fold
 
 
-def finish(
-    selection: Selection, race: Race, probe: Probe, task: Task, work: float
-) -> tuple[Selection, list[Candidate]]:
-    """Train the members on, with `work` between them, on what was held out as well. Drop those that then stray."""
-    members, data = selection.members, probe.data
-    share = work / max(len(members), 2) if race.splits[0].train.n_rows < data.n_rows else 0.0
-    jobs = [(runner.candidate, data, task, share) for runner in members]
-    candidates = [] if race.task.clock.expired() else list(race.workers.map(_finished, jobs))
-    candidates += [runner.candidate for runner in members[len(candidates) :]]
-    # Any new input makes integrators drift apart, the good ones too, and their drifts cancel best if all are kept.
-    if selection.fixed or len(members) < 3 or candidates[0].recipe.integrating:
-        return selection, candidates
-    away = distances(np.array([probe.response(candidate.member) for candidate in candidates]))
-    close = away <= _STRAY * np.median(away)
-    # A small limit cycle hardly shows in the average, but it makes every linearisation there unstable.
-    calm = close & ~np.array([probe.is_restless(candidate.member) for candidate in candidates])
-    kept = np.flatnonzero(calm if 2 * calm.sum() >= close.sum() else close)
-    return replace(selection, members=[members[at] for at in kept]), [candidates[at] for at in kept]
+@dataclass(frozen=True)
+class Finished:
+    selection: Selection  # with only the members that were kept
+    candidates: list[Candidate]
+    members: tuple[Dynamics, ...]
+    by_fold: list[tuple[Dynamics, ...]]  # as each fold trained them, ready to run on what it held out
+    replicates: list[tuple[Dynamics, ...]]  # the plant alone, with each part of the log left out in turn
 
 
-def _finished(candidate: Candidate, data: Dataset, task: Task, work: float) -> Candidate:
-    if work:
-        whole = Split.within(data)
-        if candidate.recipe.horizons:
-            stage = affordable(candidate.wiring, candidate.horizon, data.n_rows, work, (3, 24))
-            refitted = train(judged(candidate, whole, task), whole, [stage], task)
-        else:
-            refitted = begin(candidate.recipe, data)
-        if not candidate.recipe.bounded or Probe(data).stress(refitted.member) not in UNSOUND:
-            candidate = replace(refitted, stop_reason=candidate.stop_reason)
-    return tune_corrector(candidate, data, task)
+def finish(selection: Selection, pool: Pool, task: Task, work: float) -> Finished:
+    candidates = _refitted(selection, pool, task, work)
+    kept: Sequence[int] = range(len(candidates))
+    if not selection.fixed and len(candidates) > 1:
+        kept = fewest_alike(responses_of(candidates, pool), selection.winner.error)
+    count = max(_REPLICATED // len(pool.folds), 2)
+    replicated = [selection.in_fold(n)[:count] if len(fold.held_out) else [] for n, fold in enumerate(pool.folds)]
+    jobs = [(candidates[at], pool.data, task) for at in kept]
+    jobs += [(trial.candidate, pool.folds[trial.fold].train, task) for trials in replicated for trial in trials]
+    deployed = list(pool.workers.map(_deployed, jobs))
+    deployed += [_deployed(*job) for job in jobs[len(deployed) :]]  # time was up
+    members, *by_fold = (tuple(deployed.pop(0) for _ in group) for group in (kept, *replicated))
+    selection = replace(selection, members=[selection.members[at] for at in kept])
+    candidates = [candidates[at] for at in kept]
+    if len(pool.folds) >= _PARTS:
+        replicates = [tuple(member.plant for member in group) for group in by_fold]
+    else:
+        replicates = _jackknifed(candidates[0], pool, task, work / 2) if work else []
+    return Finished(selection, candidates, members, by_fold, replicates)
 
 
-def without_needless_limits(candidate: Candidate, probe: Probe) -> Member:
-    """A stable linear model that keeps well inside its limits is bounded anyway, and stays linear without them."""
-    member, wiring = candidate.member, candidate.wiring
-    if wiring.hidden or not candidate.recipe.bounded:
-        return member
-    slowest = candidate.form.path.radii(member.parameters)[0]
-    tight = replace(member, limits=0.7 * member.limits)
-    if slowest < _SETTLES_IN_THE_STRESS_TEST and probe.stress(tight) == "stays in range":
-        return replace(member, limits=no_limits(wiring))
-    return member
+def _jackknifed(candidate: Candidate, pool: Pool, task: Task, work: float) -> list[tuple[Dynamics, ...]]:
+    """Where there were too few folds, a few steps from the final weights show what each part of the log decides."""
+    if task.clock.expired() or task.max_iterations or not len(pool.folds[0].held_out):
+        return []
+    rows = affordable(candidate.recipe, None, pool.data.n_rows, work / _PARTS, (_JACKKNIFE_ITERATIONS,) * 2).rows
+    parts = without_each_part(pool.data.thinned(rows, candidate.recipe.history), _PARTS)
+    jobs = [(candidate, part, task, _JACKKNIFE_ITERATIONS) for part in parts]
+    return [(replicate.member,) for replicate in pool.workers.map(_trained_on, jobs)]
+
+
+def _refitted(selection: Selection, pool: Pool, task: Task, work: float) -> list[Candidate]:
+    """Trained on with `work` between them. One that this leaves unsound stays as it was."""
+    before = [trial.candidate for trial in selection.members]
+    paid = (work / max(len(before), 2) / candidate.recipe.iteration_work(pool.data.n_rows) for candidate in before)
+    jobs = [(c, pool.data, task, int(np.clip(n, *_REFIT_ITERATIONS))) for c, n in zip(before, paid, strict=True)]
+    after = [] if task.clock.expired() else list(pool.workers.map(_trained_on, jobs))
+    after += before[len(after) :]
+    return [
+        new if pool.recovers(new) or not pool.is_sound(trial) else trial.candidate
+        for new, trial in zip(after, selection.members, strict=True)
+    ]
+
+
+def _trained_on(candidate: Candidate, data: Dataset, task: Task, iterations: int) -> Candidate:
+    if candidate.recipe.closed_form:
+        return candidate.recipe.begin(data, task)
+    refitted = estimate(candidate, data, NO_STRETCHES, [Stage(candidate.horizon, data.n_rows, iterations)], task)
+    return replace(refitted, stop_reason=candidate.stop_reason)
+
+
+def _deployed(candidate: Candidate, data: Dataset, task: Task) -> Dynamics:
+    return candidate.form.deployed(candidate, data, task)

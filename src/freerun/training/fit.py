@@ -2,38 +2,34 @@
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from freerun.data.record import Record
-from freerun.errors import DataError, OptionError
-from freerun.models import alignment
-from freerun.models.member import wired
+from freerun.diagnosis.findings import gravest_first
+from freerun.errors import FindingWarning, FreerunWarning, OptionError
+from freerun.models.gains import gain_findings
 from freerun.models.model import Model, Records
-from freerun.models.structures import NARX, StateSpace, Structure, check_size
-from freerun.training.assembly import model_of, summary_of, training_of
-from freerun.training.clock import Clock
-from freerun.training.dataset import Dataset
+from freerun.models.structures import NARX, StateSpace, Structure
+from freerun.training import updating
+from freerun.training.assembly import assemble
+from freerun.training.estimation.constraints import Anchor
 from freerun.training.finishing import finish
-from freerun.training.given import train_model, train_structure
-from freerun.training.options import Options, validation_for
-from freerun.training.progress import Progress
-from freerun.training.race import Race
-from freerun.training.recipes import Choice, Space
-from freerun.training.screening import own_feedback, seems_unstable
-from freerun.training.search import Search, regressions
-from freerun.training.selection import Judge, Selection
-from freerun.training.spikes import without_spikes
-from freerun.training.splits import Split, splits_for
-from freerun.training.stress import Probe
-from freerun.training.task import Task
-from freerun.training.work import EFFORTS, budget
-from freerun.training.workers import Workers, one_blas_thread
+from freerun.training.knowledge import about_gains, output_bounds
+from freerun.training.options import Options
+from freerun.training.preparation import Log, before_refit, plan_for
+from freerun.training.runtime.clock import Clock
+from freerun.training.runtime.progress import Progress
+from freerun.training.runtime.workers import Workers, one_blas_thread
+from freerun.training.search.disturbances import refitted_task
+from freerun.training.search.search import search
+from freerun.training.search.trials import Pool
+from freerun.training.summary import about_soundness, summary_of
 
-_LONGEST_WARMUP = 30
-_SHORT_HORIZON = 10
-_RESTARTS_IN_A_SEARCH = 60  # among a hundred candidates, some would pass a few restarts by luck
+Interval = tuple[float | None, float | None]
+
+_REFIT_SHARE = 0.2  # of the budget, and on top of it
 
 
 def fit(
@@ -43,6 +39,10 @@ def fit(
     horizon: int | None = None,
     validation: float | Records | None = None,
     stable: bool | None = None,
+    closed_loop: bool | None = None,
+    integrating: Sequence[str] | None = None,
+    bounds: Mapping[str, Interval] | None = None,
+    gains: Mapping[tuple[str, str], Interval] | None = None,
     ensemble: int | None = None,
     seed: int = 0,
     effort: str = "normal",
@@ -58,6 +58,10 @@ def fit(
     validation: the fraction of time to hold out, or records that are never trained on. 0 holds nothing out.
     stable: None decides from the data which outputs integrate, True allows none to, and False removes
         every constraint and limit.
+    closed_loop: whether a controller was moving the inputs. None decides from the log.
+    integrating: the outputs that integrate. None decides, and [] allows none.
+    bounds: (lower, upper) by output, with None for no bound. They hold in every response, interval and export.
+    gains: (lower, upper) by (input, output), on the steady-state gain everywhere in the training range.
     ensemble: the number of networks to average. By default a search averages where that helps.
     effort: "quick", "normal" or "thorough". It is counted in work, so the same seed gives the same model.
     time_limit: seconds after which the best model so far is returned, as it is after Ctrl-C.
@@ -67,97 +71,53 @@ def fit(
     """
     if isinstance(records, NARX | StateSpace | Model):
         raise OptionError(f"fit takes the data first, and then the {type(records).__name__}")
-    options = Options(horizon, validation, stable, ensemble, seed, effort, time_limit, max_iterations, n_jobs).checked()
+    options = Options(
+        horizon, validation, stable, closed_loop, integrating, bounds, gains, ensemble, seed, effort, time_limit,
+        max_iterations, n_jobs,
+    ).checked()  # fmt: skip
     bar = Progress(progress)
     clock = Clock(options.time_limit, bar.on_iteration)
-    with clock.catching_ctrl_c(), one_blas_thread():
-        record, spikes = without_spikes(Record.join(records))
-        record, space = _prepare(record, structure, options)
-        data, searching = space.data, not isinstance(structure, Model) and not space.fully_given
-        lag = _checked_lag(space, structure)
-        splits = splits_for(data, validation_for(validation, record), lag, space.time_constant)
-        warmup = int(np.clip(data.typical_length // 8, 1, _LONGEST_WARMUP))
-        restarts = _RESTARTS_IN_A_SEARCH if searching else 1
-        task = Task(space.horizon, warmup, clock, options.max_iterations, space.time_constant, restarts)
-        work = clock.within_limit(budget(data.n_rows, effort)) if searching else budget(data.n_rows, effort) / 4
-        with bar.shown(work), Workers(options.n_jobs, data.n_rows, clock, searching) as workers:
-            race, probe = Race(splits, _before_refit(task, splits[0], data), workers, bar.on_work), Probe(data)
-            bar.finished("preparation")
-
-            chosen, linear = _train(structure, space, Judge(race, probe), options, work, searching)
-            bar.finished("search" if searching else "training")
-
-            linear_won = chosen.members == linear.members
-            chosen, candidates = finish(chosen, race, probe, task, 0.2 * work)
-            baseline = candidates if linear_won else finish(linear, race, probe, task, 0.01 * work)[1]
-            bar.finished("refit")
-
-        model = model_of(candidates, race, probe, record.dt)
-        linear_model = replace(model_of(baseline, race, probe, record.dt), warmup=model.warmup)
-        training = training_of(model, len(record), data, race, chosen, linear)
-        bar.finished("assessment")
-    summary = summary_of(race, chosen, candidates[0], searching, spikes, bar.timings)
-    return replace(model, summary=summary, training=training, baseline=linear_model)
+    with clock.catching_ctrl_c(), one_blas_thread:
+        model = _fit(Record.join(records), structure, options, clock, bar)
+    for finding in model.findings:
+        if finding.severity != "note":
+            warnings.warn(str(finding), FindingWarning, stacklevel=2)
+    if clock.stopped == "interrupted":
+        warnings.warn("the fit was interrupted, so this is only the best model so far", FreerunWarning, stacklevel=2)
+    return model
 
 
-def _before_refit(task: Task, split: Split, data: Dataset) -> Task:
-    """Under an iteration limit, a few are kept back for the data that is held out at first."""
-    if task.max_iterations and split.train.n_rows < data.n_rows:
-        return replace(task, max_iterations=task.max_iterations - task.max_iterations // 6)
-    return task
+def _fit(record: Record, structure: Structure | Model | None, options: Options, clock: Clock, bar: Progress) -> Model:
+    old = structure if isinstance(structure, Model) else None
+    log = Log.of(updating.aligned(record, old) if old else record, options.closed_loop)
+    if old:
+        structure = old = updating.in_the_units_of(log.record, old)
+    bounds = output_bounds(options.bounds, log.record.outputs) if options.bounds is not None or not old else old.bounds
+    plan = plan_for(log, structure, options, clock)
+    bar.finished("preparation")
 
+    with bar.shown(plan.budget), Workers(options.n_jobs, plan.data.n_rows, clock, plan.space.is_open) as workers:
+        workers.warm_up(__name__)
+        empty = Pool(plan.data, plan.folds, before_refit(plan.task), workers, plan.budget, bar.on_work)
+        pool, chosen, linear = search(plan.space, plan.networks, empty, options.ensemble)
+        bar.finished("search" if plan.space.is_open else "training")
 
-def _prepare(record: Record, structure: Structure | Model | None, options: Options) -> tuple[Record, Space]:
-    if not isinstance(structure, NARX | StateSpace | Model | None):
-        raise OptionError(f"the structure must be a NARX(...), a StateSpace(...) or a Model, got {structure!r}")
-    if isinstance(structure, Model):
-        if options.ensemble not in (None, len(structure.members)):
-            raise OptionError("a model that goes on training keeps its members, so leave ensemble= out")
-        u, y = alignment.signals(structure, record)
-        sides = {"input_names": (structure.inputs, record.inputs), "output_names": (structure.outputs, record.outputs)}
-        names = {key: own if own.named or len(own) != len(new) else new for key, (own, new) in sides.items()}
-        record = record.replace(u=u, y=y, dt=structure.dt or record.dt, **names)
-    data = Dataset.of(record)
-    if isinstance(structure, Model) and structure.training:
-        data = data.covering(np.hstack([structure.training.input_range, structure.training.output_range]))
-    # With nothing to drive it, or with an unstable plant, a free run soon says nothing about a model.
-    aimless = not data.varying_inputs or (options.stable is False and seems_unstable(own_feedback(data)))
-    horizon = options.horizon or (_SHORT_HORIZON if aimless else None)
-    return record, Space(
-        None if isinstance(structure, Model) else structure, data, horizon, options.stable, options.seed
+        task = replace(refitted_task(pool, chosen.members[0].candidate), max_iterations=options.max_iterations)
+        finished = finish(chosen, pool, task, _REFIT_SHARE * plan.budget)
+        baseline = finished if linear is chosen else finish(linear, pool, task, 0.0)
+        bar.finished("refit")
+
+    model = assemble(finished, baseline, log, plan, pool, with_intervals=not options.holds_nothing_out)
+    findings = (
+        *log.findings,
+        *about_soundness(finished, pool),
+        *about_gains(options.gains, model, plan.data),
+        *gain_findings(model),
     )
-
-
-def _checked_lag(space: Space, structure: Structure | Model | None) -> int:
-    """The longest lag that cannot be avoided, if there is enough data for it."""
-    smallest = space.recipe(Choice(space.families[-1], 1, space.prompt, input_order=1)).wiring
-    wirings = (
-        [wired(member, "going on").wiring for member in structure.members]
-        if isinstance(structure, Model)
-        else [smallest]
-    )
-    check_size(wirings[0])
-    lag, needed = max(w.longest_lag for w in wirings), max(max(len(w.taps) for w in wirings) + 2, 5)
-    if (found := space.data.measurements_after(lag)) < needed:
-        raise DataError(
-            f"too few samples for the lags: with the longest lag at {lag}, {found} measured samples are left "
-            f"to fit, and at least {needed} are needed"
-        )
-    return lag
-
-
-def _train(
-    structure: Structure | Model | None, space: Space, judge: Judge, options: Options, work: float, searching: bool
-) -> tuple[Selection, Selection]:
-    """The model's members, and those of the best linear model, to compare it with."""
-    race, effort = judge.race, EFFORTS[options.effort]
-    if searching:
-        eligible = Search(space, race, work).run()
-        linear = judge.select([e for e in race.entries if e.linear and not e.recipe.integrating], None)
-        if eligible:
-            return judge.select(eligible, options.ensemble), linear
-    else:
-        linear = Selection([regressions(space, race, [space.prompt], few=True)[0].runners[0]], "")
-    if isinstance(structure, Model):
-        return train_model(structure, space, race, work, effort), linear
-    return train_structure(space, judge, options.ensemble or 1, work, effort), linear
+    model = replace(model, findings=gravest_first(findings), bounds=bounds)
+    if old:
+        anchor = next((each for each in task.constraints if isinstance(each, Anchor)), None)
+        model = updating.with_its_past(model, old, log.record, anchor)
+    bar.finished("assessment")
+    notes = [finding.text for finding in model.findings if finding.code == "glitches"]
+    return replace(model, summary=summary_of(finished, plan.space, pool, notes, bar.timings))

@@ -1,0 +1,1 @@
+"""Training one candidate on one set of rows."""

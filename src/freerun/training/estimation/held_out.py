@@ -1,0 +1,76 @@
+"""A candidate's errors on stretches that it was not trained on.
+
+A stretch is a segment: its starting state may come from the rows before `free`, and the rows from `scored` on count.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from freerun.arrays import Array, Indices
+from freerun.engine.segments import Segments
+from freerun.training.dataset import Dataset
+from freerun.training.estimation.candidate import Candidate, Task
+from freerun.training.estimation.objectives import (
+    fitted_positions,
+    leads,
+    run_from_rest,
+    settled,
+    states_after,
+    windows,
+)
+from freerun.training.estimation.whitening import Cells, Whitener
+
+WORST = 100.0  # a diverged run's error, in units of the outputs' spread
+
+
+def starting_states(candidate: Candidate, data: Dataset, task: Task, stretches: Segments) -> tuple[Indices, Array]:
+    """The row at which each stretch's free run starts, and the state there."""
+    start = np.minimum(stretches.first + candidate.recipe.history, stretches.free)
+    states = states_after(candidate, data, task, stretches.first, start)
+    openings = Segments.free_run(start, stretches.free)
+    return start, settled(candidate, data, task, openings, states, fitted_positions(candidate, None))
+
+
+def free_run_errors(candidate: Candidate, data: Dataset, task: Task, stretches: Segments) -> tuple[Array, Cells]:
+    """The measurement less the plant's free run, from the start of that run on."""
+    start, states = starting_states(candidate, data, task, stretches)
+    segments = Segments.free_run(start, stretches.end)
+    cells, outputs = Cells.of(segments, data.y), candidate.member.program.run(data.u, data.y, segments, states).y
+    return (data.y[cells.rows, cells.outputs] - outputs[cells.rows, cells.outputs]).clip(-WORST, WORST), cells
+
+
+def as_table(errors: Array, cells: Cells, stretches: Segments, n_outputs: int) -> Array:
+    """The errors of the scored rows, as (rows, outputs), with NaN where nothing was measured."""
+    lengths = stretches.end - stretches.scored
+    late = cells.rows - stretches.scored[cells.segments]
+    table, scored = np.full((lengths.sum(), n_outputs), np.nan), late >= 0
+    table[((lengths.cumsum() - lengths)[cells.segments] + late)[scored], cells.outputs[scored]] = errors[scored]
+    return table
+
+
+def held_out_errors(candidate: Candidate, data: Dataset, task: Task, stretches: Segments) -> Array:
+    """What the task minimises, on the scored rows: (rows, outputs)."""
+    if task.horizon is None:
+        errors, cells = free_run_errors(candidate, data, task, stretches)
+        if task.disturbance:
+            errors = Whitener(task.disturbance, cells).innovations(errors)
+        return as_table(errors, cells, stretches, data.y.shape[1])
+    rows = stretches.scored_rows
+    predicted = run_from_rest(candidate.member, data, _forecasts(candidate, task, stretches)).y
+    return (data.y[rows] - predicted[rows]).clip(-WORST, WORST)
+
+
+def _forecasts(candidate: Candidate, task: Task, stretches: Segments) -> Segments:
+    if task.horizon == 1:
+        return Segments.one_step(stretches.first, stretches.scored, stretches.end)
+    scored, start, end = windows(stretches.scored_spans, 0, task.horizon)
+    earliest = stretches.first[np.searchsorted(stretches.scored, scored)]
+    return Segments.after_warm_up(np.maximum(earliest, start - leads(candidate.warmup(task), len(start))), start, end)
+
+
+def mean_rms(errors: Array) -> float:
+    """The RMS of each output's errors, averaged. Signals are scaled, so this is a fraction of their spread."""
+    counts = np.count_nonzero(~np.isnan(errors), axis=0)
+    squares = np.nansum(errors**2, axis=0)
+    return float(np.sqrt(squares[counts > 0] / counts[counts > 0]).mean()) if counts.any() else WORST

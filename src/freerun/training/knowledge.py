@@ -1,0 +1,103 @@
+"""What the user knows of the plant: which outputs integrate, their bounds, and the bounds of its gains."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from freerun.arrays import Array
+from freerun.data.channels import Channels, find_name, quoted
+from freerun.diagnosis.findings import Finding
+from freerun.errors import OptionError
+from freerun.models.model import Model
+from freerun.training.dataset import Dataset
+from freerun.training.estimation.constraints import GainBounds
+from freerun.training.search.probes import respond
+
+_SETTLING = 8  # time constants
+_POINTS, _LINES = 48, 6  # in all, and with several inputs
+_TOLERANCE = 0.01  # of a typical gain
+
+
+def _position(option: str, name: Any, channels: Channels, role: str) -> int:
+    position = find_name(name, channels.names) if isinstance(name, str) else None
+    if position is None:
+        raise OptionError(f"{option} names {name!r}, but the {role}s are {quoted(channels.names)}")
+    return position
+
+
+def _interval(option: str, key: Any, pair: Any) -> tuple[float, float]:
+    ends = list(pair) if isinstance(pair, list | tuple | np.ndarray) else []
+    if len(ends) != 2 or not all(end is None or isinstance(end, Real) for end in ends):
+        raise OptionError(f"{option}[{key!r}] must be (lower, upper), with None for no bound; got {pair!r}")
+    lower, upper = (
+        default if end is None else float(end) for end, default in zip(ends, (-np.inf, np.inf), strict=True)
+    )
+    if not lower < upper:
+        raise OptionError(f"{option}[{key!r}] needs its lower bound below its upper, got {pair!r}")
+    return lower, upper
+
+
+def _items(option: str, given: Any, example: str) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(given, Mapping | None):
+        raise OptionError(f"{option} must be a dict, such as {example}; got {given!r}")
+    return (given or {}).items()
+
+
+def integrating_outputs(names: Any, outputs: Channels) -> tuple[int, ...] | None:
+    if names is None:
+        return None
+    listed = [names] if isinstance(names, str) or not isinstance(names, Iterable) else names
+    return tuple(sorted({_position("integrating", name, outputs, "output") for name in listed}))
+
+
+def output_bounds(bounds: Any, outputs: Channels) -> Array | None:
+    """The lower and the upper ones, in two rows."""
+    table = np.repeat([[-np.inf], [np.inf]], len(outputs), axis=1)
+    for name, pair in _items("bounds", bounds, "{'flow': (0, None)}"):
+        table[:, _position("bounds", name, outputs, "output")] = _interval("bounds", name, pair)
+    return table if np.isfinite(table).any() else None
+
+
+def gain_bounds(gains: Any, data: Dataset, settling: float, points: int = _POINTS) -> Iterator[GainBounds]:
+    """`settling` is the plant's time constant and dead time together."""
+    for key, pair in _items("gains", gains, "{('heater', 'temp'): (0, None)}"):
+        if not isinstance(key, tuple) or len(key) != 2:
+            raise OptionError(f"each key of gains must be (input, output), got {key!r}")
+        cause, effect = (
+            _position("gains", key[0], data.inputs, "input"),
+            _position("gains", key[1], data.outputs, "output"),
+        )
+        if cause not in data.varying_inputs:
+            raise OptionError(f"gains names {key[0]!r}, which is constant in the log, so the model cannot use it")
+        unit = data.scaling[1, cause] / data.scaling[1, len(data.inputs) + effect]
+        lower, upper = sorted(unit * end for end in _interval("gains", key, pair))
+        steps = int(np.clip(_SETTLING * settling, 150, 3000))
+        yield GainBounds(cause, effect, lower, upper, _lines(data, cause, points), steps)
+
+
+def _lines(data: Dataset, along: int, points: int) -> Array:
+    """The other inputs stand in the middle, and then at corners of their range."""
+    low, high = data.ranges[:, : len(data.inputs)]
+    count = 1 if len(data.varying_inputs) == 1 else _LINES
+    shares = np.random.default_rng(0).integers(2, size=(count, 1, len(low))).astype(np.float64)
+    shares[:3] = np.array([0.5, 0.0, 1.0])[:count, None, None]
+    shares = np.repeat(shares, points // max(count, 2) + 1, axis=1)
+    shares[:, :, along] = np.linspace(0, 1, shares.shape[1])
+    return low + (high - low) * shares
+
+
+def about_gains(gains: Any, model: Model, data: Dataset) -> Iterator[Finding]:
+    """A penalty can be outweighed, so the finished model is checked on a finer grid and for longer."""
+    assert model.training is not None
+    for bounds in gain_bounds(gains, data, 3 * model.training.time_constant, 2 * _POINTS):
+        inputs = np.repeat(bounds.levels.reshape(-1, 1, len(data.inputs)), bounds.settling, axis=1)
+        steady = np.mean([respond(member.plant, inputs)[0][:, -1, bounds.output] for member in model.members], axis=0)
+        slopes = bounds.slopes(steady)
+        if slopes.min() < bounds.lower - _TOLERANCE or slopes.max() > bounds.upper + _TOLERANCE:
+            cause, effect = data.inputs.names[bounds.input], data.outputs.names[bounds.output]
+            text = f"The gain from {cause} to {effect} could not be kept within its bounds everywhere."
+            yield Finding("gain_bounds", "caution", text, effect, "Check the bounds against model.gains().")

@@ -1,0 +1,1 @@
+"""Proposing candidates, spending work on them, and selecting."""

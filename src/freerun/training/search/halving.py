@@ -1,0 +1,107 @@
+"""Successive halving (Jamieson and Talwalkar, 2016): a short training for many, and ever more for ever fewer.
+
+Each round of proposals, and then each rung, may spend an equal share of what the earlier ones have left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+
+from freerun.training.estimation.candidate import Recipe
+from freerun.training.runtime.budget import Stage, affordable, work_of
+from freerun.training.search.space import Space
+from freerun.training.search.trials import Entry, Job, Pool
+
+_RUNGS, _RUNGS_WITH_FOLDS = (8, 4, 2), (5,)  # how many go on, in each fold
+_FIRST_TRAININGS, _FIRST_TRAININGS_OF_A_SLOW_PLANT = 150, 30  # that a search's budget pays for, at least
+_CURRICULUM_ITERATIONS, _FIRST_ITERATIONS, _LINEAR_ITERATIONS = 36, 30, 20
+_LATER_ITERATIONS = (30, 100)
+_MEASUREMENTS_PER_WEIGHT = 2.25
+_FEWEST_PER_ROUND = 4
+_MOST_PASSED_OVER = 30
+
+
+def first_stages(recipe: Recipe, pool: Pool) -> list[Stage]:
+    """A short training, on as many rows as a small part of the budget pays for."""
+    if recipe.closed_form:
+        return []
+    # A part of the log is little use unless it spans several time constants.
+    slow = pool.data.spans_few(pool.task.time_constant)
+    work = pool.budget / (_FIRST_TRAININGS_OF_A_SLOW_PLANT if slow else _FIRST_TRAININGS)
+    early, last = recipe.curriculum, _LINEAR_ITERATIONS if recipe.linear else _FIRST_ITERATIONS
+    rows = affordable(recipe, None, pool.rows, work, (55, 55)).rows
+    stages = [Stage(horizon, rows, _CURRICULUM_ITERATIONS // (len(early) + 1)) for horizon in early]
+    return [*stages, Stage(pool.task.horizon, rows, last)]
+
+
+def run_pilots(space: Space, pool: Pool) -> None:
+    pilots = space.pilots(pool)
+    pool.run([Job(recipe, fold, first_stages(recipe, pool)) for recipe in pilots for fold in pool.fold_numbers])
+    owed = [recipe for recipe in pilots if recipe not in pool.entries]  # time was up
+    pool.run([Job(recipe, 0, []) for recipe in owed[: 1 if space.is_open else None]], here=True)
+
+
+def successive_halving(space: Space, pool: Pool) -> None:
+    def contenders() -> list[Entry]:
+        allowed = [entry for recipe, entry in pool.entries.items() if space.allows(recipe) and not recipe.closed_form]
+        return [entry for entry in allowed if not entry.recipe.linear] or allowed
+
+    steps: list[Callable[[float], None]] = [
+        partial(lambda propose, share: screen(pool, propose(pool), share), propose) for propose in space.rounds
+    ]
+    if len(pool.folds) > 1:
+        steps.append(lambda share: cross_validate(pool, contenders(), share))
+    for count in _RUNGS if len(pool.folds) == 1 else _RUNGS_WITH_FOLDS:
+        steps.append(partial(lambda count, share: promote(pool, contenders(), count, share), count))
+    for done, step in enumerate(steps):
+        step(max(pool.budget - pool.spent, 0.0) / (len(steps) - done))
+
+
+def screen(pool: Pool, recipes: Iterable[Recipe], share: float) -> None:
+    """Start as many as the share pays for. Networks take the folds in turn; linear models are cheap, and get all."""
+    jobs: dict[Recipe, list[Job]] = {}
+    left, passed_over = share, 0
+    for recipe in recipes:
+        stages = first_stages(recipe, pool)
+        folds = pool.fold_numbers if recipe.linear else [len(jobs) % len(pool.folds)]
+        work = len(folds) * work_of(recipe, stages)
+        is_new = recipe not in jobs and recipe not in pool.entries
+        if (
+            is_new
+            and work <= min(left, share / _FEWEST_PER_ROUND)
+            and pool.has_data_for(recipe, _MEASUREMENTS_PER_WEIGHT)
+        ):
+            jobs[recipe] = [Job(recipe, fold, stages) for fold in folds]
+            left -= work
+        elif (passed_over := passed_over + 1) > _MOST_PASSED_OVER + len(jobs):
+            break
+    pool.run([job for each in jobs.values() for job in each])
+
+
+def cross_validate(pool: Pool, entries: Sequence[Entry], share: float) -> None:
+    """Train the leaders on their other folds."""
+    jobs: list[Job] = []
+    for entry in pool.leaders(entries):
+        stages = first_stages(entry.recipe, pool)
+        missing = [Job(entry.recipe, fold, stages) for fold in pool.fold_numbers if fold not in entry.trials]
+        share -= len(missing) * work_of(entry.recipe, stages)
+        if share < 0 and jobs:
+            break
+        jobs += missing
+    pool.run(jobs)
+
+
+def promote(pool: Pool, entries: Sequence[Entry], count: int, share: float) -> None:
+    """The best `count` of each fold get more rows and more iterations, unless they have nothing left to gain."""
+    leaders = [trial for fold in pool.fold_numbers for trial in pool.ranked(entries, fold)[:count]]
+    unfinished = [
+        t
+        for t in leaders
+        if t.candidate.stop_reason == "iteration limit" or t.candidate.rows < pool.folds[t.fold].train.n_rows
+    ]
+    work, task = share / max(len(unfinished), 1), pool.task
+    iterations = _LATER_ITERATIONS[0], max(round(_LATER_ITERATIONS[1] * task.effort), _LATER_ITERATIONS[0])
+    pool.run(
+        [Job(t.recipe, t.fold, [affordable(t.recipe, task.horizon, pool.rows, work, iterations)]) for t in unfinished]
+    )

@@ -1,0 +1,140 @@
+"""The space of networks whose structure is open, wholly or in part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import chain, cycle, islice, product
+
+import numpy as np
+
+from freerun.models.structures import NARX, StateSpace
+from freerun.training.estimation.candidate import Recipe, Task
+from freerun.training.search.baselines import SEASONAL_REACH
+from freerun.training.search.choices import Choice, Networks
+from freerun.training.search.halving import first_stages
+from freerun.training.search.sampler import Sampler, plain_choice
+from freerun.training.search.screening import Outputs
+from freerun.training.search.selection import Selection, choose, of_one_kind, simplest_of_the_best
+from freerun.training.search.space import Round
+from freerun.training.search.trials import Entry, Job, Pool
+
+_LINEAR_ORDERS = {StateSpace: (1, 2, 3, 4, 6, 8, 12, 16, 20, 28), NARX: (1, 2, 3, 4, 6)}
+_PILOT_ORDERS = {StateSpace: (2, 4), NARX: (2,)}
+_PARENTS = 4
+_DECISIVE = 1.8  # a ratio of errors
+
+
+class OpenSpace:
+    is_open = True
+
+    def __init__(self, networks: Networks) -> None:
+        self._networks, self._random = networks, np.random.default_rng(networks.seed)
+        self._hidden = getattr(networks.structure, "hidden", None)
+        self._choices: dict[Recipe, Choice] = {}
+        self._allowed: set[Recipe] = set()
+
+    @property
+    def lag(self) -> int:
+        screening = self._networks.screening
+        season = screening.season + SEASONAL_REACH if screening.season else 0
+        return max(self._networks.smallest().longest_lag, screening.longest_delay, season)
+
+    @property
+    def rounds(self) -> list[Round]:
+        return [self._linear_models] if self._hidden == () else [self._linear_models, self._draws, self._variations]
+
+    def allows(self, recipe: Recipe) -> bool:
+        screening = self._networks.screening
+        if screening.integrating is not None and recipe.integrating != screening.integrating:
+            return False
+        return recipe in self._allowed or self._networks.structure is None
+
+    def sample_recipe(self, task: Task) -> Recipe:
+        return self._networks.recipe_for(self._networks.smallest(), (), False, task)
+
+    def pilots(self, pool: Pool) -> list[Recipe]:
+        networks, families = self._networks, self._networks.families(pool.task)
+        choices = (
+            plain_choice(pool.data, family, order, networks.screening.delays[0], integrating)
+            for family, integrating in product(families, networks.integrating_sets(pool.task)[:2])
+            for order in _PILOT_ORDERS[family]
+        )
+        recipes = list(dict.fromkeys(self._proposed(choices, pool)))
+        owed = recipes[:1] if networks.structure or networks.screening.integrating or pool.task.constraints else []
+        return [recipe for recipe in recipes if pool.has_data_for(recipe, 2.25)] or owed
+
+    def select(self, pool: Pool, size: int | None) -> Selection:
+        while size and (missing := size - sum(len(entry.trials) for entry in self._eligible(pool))) > 0:
+            if not self._top_up(pool, missing):
+                break
+        selection = choose(pool, self._eligible(pool), size)
+        if size and len(selection.members) < size:  # too few were linear
+            others = (trial for trial in pool.in_turns(self._eligible(pool)) if trial not in selection.members)
+            selection = replace(selection, members=[*selection.members, *others][:size])
+        return replace(selection, reason=f"{len(pool.entries)} candidates were tried. {selection.reason}")
+
+    def _eligible(self, pool: Pool) -> list[Entry]:
+        """A regression cannot keep to a constraint."""
+        entries = [
+            e for r, e in pool.entries.items() if self.allows(r) and not (r.closed_form and pool.task.constraints)
+        ]
+        return of_one_kind(pool, entries, self._networks.integrating_sets(pool.task))
+
+    def _top_up(self, pool: Pool, count: int) -> bool:
+        """Train further starts of the best, for an ensemble larger than the search. Returns whether any did train."""
+        best = next((e for e in pool.leaders(self._eligible(pool)) if e.recipe in self._choices), None)
+        if best is None:
+            return False
+        choices = (replace(self._choices[best.recipe], number=int(n)) for n in self._random.integers(2**32, size=count))
+        recipes = list(self._proposed(choices, pool))
+        pool.run([Job(r, fold, first_stages(r, pool)) for r, fold in zip(recipes, cycle(pool.fold_numbers))])
+        return bool(pool.of(recipes))
+
+    def _proposed(self, choices: Iterable[Choice], pool: Pool, networks: Networks | None = None) -> Iterator[Recipe]:
+        """With other `networks`, they only serve as hints."""
+        for choice in choices:
+            recipe = (networks or self._networks).recipe(choice, pool.task)
+            self._choices[recipe] = choice
+            if networks is None:
+                self._allowed.add(recipe)
+            yield recipe
+
+    def _linear_models(self, pool: Pool) -> list[Recipe]:
+        """Low orders first."""
+        networks, hints = self._networks, None
+        if networks.structure and self._hidden:
+            hints = replace(networks, structure=replace(networks.structure, hidden=(), activation="tanh"))
+        options = networks.screening.delays, networks.integrating_sets(pool.task)
+        choices = (
+            Choice(family, order, delays, integrating=integrating)
+            for family in networks.families(pool.task)
+            for order, delays, integrating in product(_LINEAR_ORDERS[family], *options)
+        )
+        return sorted(self._proposed(choices, pool, hints), key=lambda recipe: recipe.iteration_work(pool.rows))
+
+    def _draws(self, pool: Pool) -> Iterator[Recipe]:
+        sampler = self._sampler(pool)
+        return self._proposed(chain(sampler.ladder(), iter(sampler.fresh, None)), pool)
+
+    def _variations(self, pool: Pool) -> Iterator[Recipe]:
+        networks = [entry for recipe, entry in pool.entries.items() if not recipe.linear]
+        parents = [self._choices[entry.recipe] for entry in islice(pool.leaders(networks), _PARENTS)]
+        return self._proposed(map(self._sampler(pool).variation, cycle(parents)), pool)
+
+    def _sampler(self, pool: Pool) -> Sampler:
+        linear = pool.complete(pool.of(recipe for recipe in self._choices if recipe.linear))
+        families, orders = self._networks.families(pool.task), {}
+        for family in families:
+            if own := [entry for entry in linear if self._choices[entry.recipe].family is family]:
+                orders[family] = self._choices[simplest_of_the_best(pool, own).recipe].order
+        delays = [*self._networks.screening.delays, *(self._choices[entry.recipe].delays for entry in linear[:1])]
+        return Sampler(pool.data, families, delays, self._plausible(pool), orders, self._random)
+
+    def _plausible(self, pool: Pool) -> list[Outputs]:
+        """The sets of integrating outputs that the linear models leave open. Networks can mimic either kind."""
+        errors = dict.fromkeys(self._networks.integrating_sets(pool.task), np.inf)
+        for entry in reversed(pool.complete(entry for recipe, entry in pool.entries.items() if recipe.linear)):
+            if entry.recipe.integrating in errors:
+                errors[entry.recipe.integrating] = entry.error
+        return [outputs for outputs, error in errors.items() if error <= _DECISIVE * min(errors.values())]

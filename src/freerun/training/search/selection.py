@@ -1,0 +1,127 @@
+"""Choosing the model's members from everything that has trained."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from freerun.training.estimation.held_out import held_out_errors, mean_rms
+from freerun.training.folds import all_of
+from freerun.training.search.ensemble import greedy_ensemble
+from freerun.training.search.scoring import PROBABLY
+from freerun.training.search.trials import Entry, Pool, Trial, judged_on
+
+_CONSIDERED = 8  # of each fold, for an ensemble
+_MOST_REFITTED = 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    members: list[Trial]  # the best first
+    winner: Entry
+    reason: str = ""
+    fixed: bool = True  # False if fewer members would do, should they say the same
+
+    def in_fold(self, fold: int) -> list[Trial]:
+        """The trials whose errors on this fold stand for the model's."""
+        own = [trial for trial in self.members if trial.fold == fold]
+        return own or [trial for trial in self.winner.trials.values() if trial.fold == fold]
+
+
+def figure(entry: Entry) -> str:
+    return f"{100 * entry.error:.3g}% ({entry.recipe.title})"
+
+
+def simplest_of_the_best(pool: Pool, entries: Sequence[Entry]) -> Entry:
+    """The one-standard-error rule (Breiman and others, 1984). `entries` are sorted, the best first."""
+    equals = (entry for entry in entries if not pool.beats(entries[0], entry, PROBABLY))
+    return min(equals, key=lambda entry: (entry.recipe.n_weights, entry.error))
+
+
+def best_first(pool: Pool, entries: Sequence[Entry]) -> list[Entry]:
+    """Those that have trained on every fold come before the others."""
+    return list(dict.fromkeys([*pool.complete(entries), *pool.leaders(entries)]))
+
+
+def best_sound(pool: Pool, entries: Sequence[Entry]) -> Entry | None:
+    return next(filter(pool.is_mostly_sound, best_first(pool, entries)), None)
+
+
+def of_one_kind(pool: Pool, entries: Sequence[Entry], kinds: Iterable[tuple[int, ...]]) -> list[Entry]:
+    """Those with the first set of integrating outputs, unless the best with a later set is clearly better."""
+    groups = ([entry for entry in entries if entry.recipe.integrating == kind] for kind in kinds)
+    kept: list[Entry] = []
+    for group in filter(None, groups):
+        holder, challenger = best_sound(pool, kept), best_sound(pool, group)
+        if not kept or (challenger and (not holder or pool.beats(challenger, holder))):
+            kept = group
+    return kept or list(entries)
+
+
+def best_trial(pool: Pool, trials: Iterable[Trial]) -> Trial:
+    """Different folds cannot be compared on what they held out, so this goes by the whole log."""
+    trials = list(trials)
+    if len({trial.fold for trial in trials}) == 1:
+        return min(trials, key=lambda trial: (not pool.is_sound(trial), trial.error))
+    stretches = all_of(pool.data, max(trial.recipe.history for trial in trials))
+
+    def error(trial: Trial) -> float:
+        return mean_rms(held_out_errors(trial.candidate, pool.data, pool.task, stretches))
+
+    return min(trials, key=lambda trial: (not pool.is_sound(trial), error(trial)))
+
+
+def exactly(pool: Pool, entries: Sequence[Entry], winner: Entry, size: int) -> list[Trial]:
+    """The winner's best trial, and then the best of each fold in turn."""
+    first = best_trial(pool, winner.trials.values())
+    if size == 1:
+        return [first]
+    trials = [trial for trial in pool.in_turns(entries) if trial is not first]
+    sound = list(islice(filter(pool.is_sound, trials), size - 1))
+    return [first, *sound, *(trial for trial in trials if trial not in sound)][:size]
+
+
+def helpful(pool: Pool, entries: Sequence[Entry], winner: Entry) -> list[Trial]:
+    """The greedy ensemble of each fold, on its out-of-fold simulations. The winner's trials come first."""
+    members: list[Trial] = []
+    for number, fold in enumerate(pool.folds):
+        trials = list(islice(filter(pool.is_sound, pool.ranked(entries, number)), _CONSIDERED))
+        if trials:
+            errors = np.array([held_out_errors(t.candidate, fold.train, pool.task, judged_on(fold)) for t in trials])
+            most = _MOST_REFITTED // len(pool.folds) if len(fold.held_out) else 1
+            members += [trials[at] for at in greedy_ensemble(errors, most, pool.task.correlation_time)]
+    return sorted(members, key=lambda trial: trial.recipe != winner.recipe) or exactly(pool, entries, winner, 1)
+
+
+def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:
+    """A linear model holds unless a network is clearly better, and so does the mean against a linear model."""
+    linear = pool.complete(entry for entry in entries if entry.recipe.linear)
+    networks = [entry for entry in entries if not entry.recipe.linear]
+    network = best_sound(pool, networks)
+    if not linear:
+        winner, rivals = network or best_first(pool, entries)[0], list(entries)
+        reason = f"The best candidate had a held-out error of {figure(winner)}."
+    elif network and pool.beats(network, linear[0]):
+        winner, rivals = network, list(entries)
+        reason = f"A held-out error of {figure(network)} was clearly better than the best linear, {figure(linear[0])}."
+    else:
+        winner, rivals = simplest_of_the_best(pool, linear), linear
+        mean = min(linear, key=lambda entry: entry.recipe.n_weights)
+        if is_constant(mean) and not pool.beats(linear[0], mean):
+            winner, rivals = mean, [mean] if size is None else linear
+        reason = f"Nothing was clearly better than a held-out error of {figure(winner)}"
+        reason += f"; the best network had {figure(network)}." if network else "."
+    if size or (winner.recipe.linear and not len(pool.folds[0].held_out)):
+        return Selection(exactly(pool, rivals, winner, size or 1), winner, reason)
+    return Selection(helpful(pool, rivals, winner), winner, reason, fixed=False)
+
+
+def is_constant(entry: Entry) -> bool:
+    return (
+        entry.recipe.closed_form
+        and not entry.recipe.history
+        and not next(iter(entry.trials.values())).candidate.member.read_inputs
+    )

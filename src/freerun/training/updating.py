@@ -1,0 +1,132 @@
+"""Going on from a model: it follows the new log where that has something to say, and stays as it was elsewhere."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+
+from freerun.arrays import Array
+from freerun.data import signals
+from freerun.data.record import Record
+from freerun.diagnosis.findings import Finding
+from freerun.errors import DivergenceError, FreerunWarning
+from freerun.models import alignment
+from freerun.models.intervals import lingering
+from freerun.models.model import Model
+from freerun.training.dataset import Dataset
+from freerun.training.estimation.constraints import Anchor
+from freerun.training.search.probes import respond
+
+_RUNS = 12
+_CLEAR_OF_THE_LOG = 0.1  # of an input's range; in between, a model has room to pass from the new to the old
+_ANOTHER_UNIT = 3.0  # a ratio of spreads that no wear explains
+
+
+def aligned(record: Record, model: Model) -> Record:
+    """With the model's channels, in the model's order."""
+    u, y = alignment.signals(model, record)
+    sides = {"input_names": (model.inputs, record.inputs), "output_names": (model.outputs, record.outputs)}
+    names = {key: own if own.named or len(own) != len(new) else new for key, (own, new) in sides.items()}
+    return record.replace(u=u, y=y, dt=model.dt or record.dt, **names)
+
+
+def in_the_units_of(record: Record, model: Model) -> Model:
+    """If a sensor's zero or unit has changed, the model would start on a limit or saturate, with no gradient left.
+
+    Such an output, which lies wholly elsewhere than the model's response and yet moves with it, is moved there.
+    """
+    u, y = (part[: record.spans[0][1]] for part in (record.u, record.y))
+    offset, scale = model.scaling[:, len(model.inputs) :]
+    scaled = (u[None, :20_000] - model.scaling[0, : u.shape[1]]) / model.scaling[1, : u.shape[1]]
+    response = offset + scale * np.mean([respond(member.plant, scaled)[0][0] for member in model.members], axis=0)
+    maps = np.array([_unit_map(*pair) for pair in zip(response.T, y[:20_000].T, strict=True)]).T
+    maps[:, list(model.members[0].integrating)] = [[0.0], [1.0]]
+    if not u.shape[1] or not (maps != [[0.0], [1.0]]).any():
+        return model
+    scaling = model.scaling.copy()
+    scaling[:, len(model.inputs) :] = maps[0] + maps[1] * offset, maps[1] * scale
+    return replace(model, scaling=scaling, training=None, baseline=None, replicates=(), bounds=None)
+
+
+def _unit_map(response: Array, measured: Array) -> tuple[float, float]:
+    """The shift and the factor from a response to the measurements."""
+    settled = np.flatnonzero(np.isfinite(response + measured))
+    response, measured = (each[settled[len(settled) // 2 :]] for each in (response, measured))
+    if len(response) < 10 or not response.std() or not measured.std():
+        return 0.0, 1.0
+    factor = measured.std() / response.std()
+    if np.corrcoef(response, measured)[0, 1] < 0.5 or 1 / _ANOTHER_UNIT < factor < _ANOTHER_UNIT:
+        factor = 1.0
+    shift = measured.mean() - factor * response.mean()
+    return (shift, factor) if factor != 1 or abs(shift) > 2 * np.ptp(response) + 2 * np.ptp(measured) else (0.0, 1.0)
+
+
+def dataset_for(record: Record, model: Model) -> Dataset:
+    """In the model's own scaling and over its ranges too, if it knows them."""
+    if model.training is None:
+        return Dataset.of(record)
+    ranges = np.hstack([model.training.input_range, model.training.output_range])
+    return Dataset.of(record, model.scaling).covering(ranges)
+
+
+def anchor_for(model: Model, data: Dataset) -> Anchor | None:
+    """The model's responses to steps over its old range, wherever those are clear of the new log's inputs."""
+    if model.training is None or not data.varying_inputs:
+        return None
+    n_inputs, memory = len(data.inputs), max(model.training.time_constant, 3.0)
+    low, high = np.sort(
+        (np.array(model.training.input_range) - data.scaling[0, :n_inputs]) / data.scaling[1, :n_inputs], axis=0
+    )
+    steps = int(np.clip(15 * memory, 200, 1000))
+    holds = [(1, max(round(steps / 3 * 0.5 ** (run % 4)), 2)) for run in range(_RUNS)]
+    shares = np.array(
+        [signals.steps(steps, 0, 1, hold=hold, channels=n_inputs, seed=n) for n, hold in enumerate(holds)]
+    )
+    inputs = low + (high - low) * shares
+    seen = data.u[data.rows_after(0)]
+    outside = np.maximum(seen.min(axis=0) - inputs, inputs - seen.max(axis=0)) / np.maximum(high - low, 1e-12)
+    is_clear = np.array([lingering(run.max(axis=1).clip(0), min(memory, steps)) for run in outside]) > _CLEAR_OF_THE_LOG
+    if not is_clear.any():
+        return None
+    responses = np.mean([respond(member.plant, inputs)[0] for member in model.members], axis=0)
+    return Anchor(inputs, np.where(is_clear[:, :, None], responses, np.nan))
+
+
+def with_its_past(new: Model, old: Model, record: Record, anchor: Anchor | None) -> Model:
+    """What the new log could not show comes from the old model, and a finding says what has changed."""
+    new = replace(new, findings=(*new.findings, _changes(new, old, record, anchor)))
+    if anchor is None or old.training is None or new.training is None:
+        return new
+    calibration = old.training.calibration
+    if calibration and new.training.calibration:
+        calibration = calibration.no_narrower_than(new.training.calibration)
+    training = msgspec.structs.replace(new.training, calibration=calibration, time_constant=old.training.time_constant)
+    baseline = old.baseline and replace(old.baseline, warmup=new.warmup)
+    # A gain that the new log leaves open is still known from the old one.
+    findings = tuple(f for f in new.findings if f.code not in ("weak_excitation", "collinear_inputs", "open_gain"))
+    return replace(new, training=training, baseline=baseline or new.baseline, findings=findings)
+
+
+def _changes(new: Model, old: Model, record: Record, anchor: Anchor | None) -> Finding:
+    before, after = (_errors(model, record, max(new.warmup, old.warmup)) for model in (old, new))
+    moves = (f"{name} from {b:.3g} to {a:.3g}" for name, b, a in zip(new.output_names, before, after, strict=True))
+    text = f"The update took the free run's error on the new log for {', for '.join(moves)}."
+    if anchor:
+        responses = np.mean([respond(member.plant, anchor.inputs)[0] for member in new.members], axis=0)
+        moved = np.sqrt(np.nanmean((responses - anchor.responses) ** 2))
+        text += f" Outside that log's range the responses moved by {moved:.1%} of the outputs' spread."
+    return Finding("updated", "note", text)
+
+
+def _errors(model: Model, record: Record, warmup: int) -> Array:
+    first, end = max(record.spans, key=lambda span: span[1] - span[0])
+    part = record[first : min(end, first + 100_000)]
+    with warnings.catch_warnings(action="ignore", category=FreerunWarning):
+        try:
+            misses = model.simulate(part, min(warmup, len(part) // 2)).y - part.y
+        except DivergenceError:
+            return np.full(len(model.outputs), np.inf)
+    return np.sqrt(np.nansum(misses**2, axis=0) / np.isfinite(misses).sum(axis=0).clip(1))
