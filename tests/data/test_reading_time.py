@@ -265,6 +265,7 @@ def test_an_even_column_is_the_time_whatever_its_name(read_text, name, step, dt)
     [
         ("k", range(9)),
         ("depth [cm]", range(0, 18, 2)),
+        ("angle", np.arange(400) * 3 % 360),
         ("time left", range(9, 0, -1)),
         ("ramp", np.arange(400).clip(0, 150) / 2),
     ],
