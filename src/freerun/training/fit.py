@@ -8,12 +8,15 @@ from dataclasses import replace
 
 from freerun.data.record import Record
 from freerun.diagnosis.findings import gravest_first
+from freerun.equations.structure import ODE
 from freerun.errors import FindingWarning, FreerunWarning, OptionError
 from freerun.models.gains import gain_findings
+from freerun.models.member import Member
 from freerun.models.model import Model, Records
 from freerun.models.structures import NARX, StateSpace, Structure
 from freerun.training import updating
 from freerun.training.assembly import assemble
+from freerun.training.equations import about_parameters
 from freerun.training.estimation.constraints import Anchor
 from freerun.training.finishing import finish
 from freerun.training.knowledge import about_gains, output_bounds
@@ -34,7 +37,7 @@ _REFIT_SHARE = 0.2  # of the budget, and on top of it
 
 def fit(
     records: Records,
-    structure: Structure | Model | None = None,
+    structure: Structure | ODE | Model | None = None,
     *,
     horizon: int | None = None,
     validation: float | Records | None = None,
@@ -53,7 +56,7 @@ def fit(
 ) -> Model:
     """Fit a model to one record or several. Whatever `structure` leaves open is chosen from the data.
 
-    structure: a `NARX`, a `StateSpace`, or a `Model` to go on training.
+    structure: a `NARX`, a `StateSpace`, an `ODE`, or a `Model` to go on training.
     horizon: the objective. None is the free run, 1 the one-step prediction, and k windows of k steps.
     validation: the fraction of time to hold out, or records that are never trained on. 0 holds nothing out.
     stable: None decides from the data which outputs integrate, True allows none to, and False removes
@@ -69,7 +72,7 @@ def fit(
     n_jobs: workers, by default one for each core. It does not change the result.
     progress: whether to show a bar; by default, on a terminal.
     """
-    if isinstance(records, NARX | StateSpace | Model):
+    if isinstance(records, NARX | StateSpace | ODE | Model):
         raise OptionError(f"fit takes the data first, and then the {type(records).__name__}")
     options = Options(
         horizon, validation, stable, closed_loop, integrating, bounds, gains, ensemble, seed, effort, time_limit,
@@ -87,10 +90,12 @@ def fit(
     return model
 
 
-def _fit(record: Record, structure: Structure | Model | None, options: Options, clock: Clock, bar: Progress) -> Model:
+def _fit(
+    record: Record, structure: Structure | ODE | Model | None, options: Options, clock: Clock, bar: Progress
+) -> Model:
     old = structure if isinstance(structure, Model) else None
     log = Log.of(updating.aligned(record, old) if old else record, options.closed_loop)
-    if old:
+    if old and isinstance(old.members[0], Member):
         structure = old = updating.in_the_units_of(log.record, old)
     bounds = output_bounds(options.bounds, log.record.outputs) if options.bounds is not None or not old else old.bounds
     plan = plan_for(log, structure, options, clock)
@@ -111,6 +116,7 @@ def _fit(record: Record, structure: Structure | Model | None, options: Options, 
     findings = (
         *log.findings,
         *about_soundness(finished, pool),
+        *about_parameters(model),
         *about_gains(options.gains, model, plan.data),
         *gain_findings(model),
     )

@@ -13,11 +13,13 @@ from freerun.diagnosis.findings import Finding, log_findings
 from freerun.diagnosis.fingerprint import fingerprint
 from freerun.diagnosis.glitches import find_glitches
 from freerun.diagnosis.seasons import season
+from freerun.equations.structure import ODE
 from freerun.errors import DataError, OptionError
 from freerun.models.model import Model
 from freerun.models.structures import NARX, StateSpace, Structure, check_size
 from freerun.training import updating
 from freerun.training.dataset import Dataset
+from freerun.training.equations import Given
 from freerun.training.estimation.candidate import Task
 from freerun.training.folds import Fold, folds_for, is_step_test
 from freerun.training.knowledge import gain_bounds, integrating_outputs
@@ -65,7 +67,10 @@ class Plan:
     budget: float
 
 
-def plan_for(log: Log, structure: Structure | Model | None, options: Options, clock: Clock) -> Plan:
+def plan_for(log: Log, structure: Structure | ODE | Model | None, options: Options, clock: Clock) -> Plan:
+    if given := Given.of(structure, log.record):
+        return _plan_for_equations(log, given, options, clock)
+    assert not isinstance(structure, ODE)
     model = structure if isinstance(structure, Model) else None
     data = updating.dataset_for(log.record, model) if model else Dataset.of(log.record)
     networks = Networks(
@@ -86,6 +91,25 @@ def plan_for(log: Log, structure: Structure | Model | None, options: Options, cl
     return Plan(data, networks, space, task, folds[: starts if model else max(starts, size)], work * size)
 
 
+def _plan_for_equations(log: Log, given: Given, options: Options, clock: Clock) -> Plan:
+    data = given.dataset(log.record)
+    networks = Networks(None, data, _screening(log, data, options), options.seed)
+    space = given.space(log.record, data, networks.screening, options)
+    # Physics holds beyond the new log without an anchor, and the space finds out itself how long a run may be.
+    anchored = given.trained if given.system.active_terms(given.numbers) else None
+    task = replace(_task(data, networks.screening, anchored, options, clock), horizon=options.horizon)
+    folds = folds_for(data, validation_for(options.validation, log.record), space.lag, task.time_constant)
+    work = _GIVEN_SHARE * budget(data.n_rows, options.effort) * (options.ensemble or 1)
+    return Plan(
+        data,
+        networks,
+        space,
+        task,
+        folds[: starts_paid_for(space.sample_recipe(task), data.n_rows, 4 * work, task)],
+        work,
+    )
+
+
 def _screening(log: Log, data: Dataset, options: Options) -> Screening:
     integrating = integrating_outputs(options.integrating, data.outputs)
     if integrating and options.stable:
@@ -103,7 +127,9 @@ def _space(structure: Structure | Model | None, networks: Networks, options: Opt
             raise OptionError("a model that goes on training keeps its members, so leave ensemble= out")
         return GivenModel(structure, networks)
     if not isinstance(structure, NARX | StateSpace | None):
-        raise OptionError(f"the structure must be a NARX(...), a StateSpace(...) or a Model, got {structure!r}")
+        raise OptionError(
+            f"the structure must be a NARX(...), a StateSpace(...), an ODE(...) or a Model, got {structure!r}"
+        )
     check_size(networks.smallest())
     return GivenStructure(networks, options.ensemble or 1) if networks.fully_given else OpenSpace(networks)
 

@@ -156,7 +156,9 @@ class Integrated:
 
     @classmethod
     def compile(cls, members: Sequence[Self], scaling: Array) -> Runnable:
-        programs = tuple(member._program(np.repeat([[0.0], [1.0]], scaling.shape[1], axis=1)) for member in members)
+        ratios = [member.scaling[1] / scaling[1] for member in members]
+        pairs = zip(members, ratios, strict=True)
+        programs = tuple(m._program(np.array([m.scaling[0] - ratio * scaling[0], ratio])) for m, ratio in pairs)
         return programs[0] if len(programs) == 1 else Mean(programs)
 
     def describe(self) -> str:

@@ -126,7 +126,7 @@ class Form(Protocol):
 
     @property
     def groups(self) -> Indices:
-        """For each parameter, the group that shares its prior's spread. Group 0 is not regularised."""
+        """For each parameter, the group that shares its prior's spread. That of group 0 is wide, and fixed."""
 
     @property
     def penalties(self) -> list[Penalty]: ...
@@ -152,6 +152,9 @@ class Form(Protocol):
         With `storage`, which has room for all rows and one block more, the blocks must stay valid. Without it,
         each may overwrite the last.
         """
+
+    def states_before(self, candidate: Candidate, data: Dataset, task: Task, first: Indices, start: Indices) -> Array:
+        """A first guess, for `program`, of the states before the rows `start`. The history begins at `first`."""
 
     def admissible(self, parameters: Array) -> Array:
         """The nearest parameters that are safe to run with measurements."""

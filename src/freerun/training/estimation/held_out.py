@@ -16,7 +16,6 @@ from freerun.training.estimation.objectives import (
     leads,
     run_from_rest,
     settled,
-    states_after,
     windows,
 )
 from freerun.training.estimation.whitening import Cells, Whitener
@@ -27,7 +26,7 @@ WORST = 100.0  # a diverged run's error, in units of the outputs' spread
 def starting_states(candidate: Candidate, data: Dataset, task: Task, stretches: Segments) -> tuple[Indices, Array]:
     """The row at which each stretch's free run starts, and the state there."""
     start = np.minimum(stretches.first + candidate.recipe.history, stretches.free)
-    states = states_after(candidate, data, task, stretches.first, start)
+    states = candidate.form.states_before(candidate, data, task, stretches.first, start)
     openings = Segments.free_run(start, stretches.free)
     return start, settled(candidate, data, task, openings, states, fitted_positions(candidate, None))
 
@@ -36,7 +35,10 @@ def free_run_errors(candidate: Candidate, data: Dataset, task: Task, stretches: 
     """The measurement less the plant's free run, from the start of that run on."""
     start, states = starting_states(candidate, data, task, stretches)
     segments = Segments.free_run(start, stretches.end)
-    cells, outputs = Cells.of(segments, data.y), candidate.member.program.run(data.u, data.y, segments, states).y
+    cells, outputs = (
+        Cells.of(segments, data.y),
+        candidate.form.program(candidate.parameters).run(data.u, data.y, segments, states).y,
+    )
     return (data.y[cells.rows, cells.outputs] - outputs[cells.rows, cells.outputs]).clip(-WORST, WORST), cells
 
 

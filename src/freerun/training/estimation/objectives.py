@@ -41,16 +41,6 @@ def leads(warmup: int, count: int) -> Indices:
     return np.resize([warmup] * 7 + [10 * warmup], count)
 
 
-def states_after(candidate: Candidate, data: Dataset, task: Task, first: Indices, start: Indices) -> Array:
-    """A first guess of the states before the rows `start`, from the history since `first`."""
-    member = candidate.member
-    if task.disturbance is None or member.integrating:
-        return run_from_rest(member, data, Segments.warm_up(first, start)).states
-    # Measurements hold the disturbance too, so the plant alone is better off without them.
-    rest = member.at_rest(data.u[first], np.zeros((len(first), member.n_outputs)))
-    return member.program.run(data.u, data.y, Segments.free_run(first, start), rest).states
-
-
 def fitted_positions(candidate: Candidate, horizon: int | None) -> Indices:
     """Windows take their measured history as it is, as a forecast must."""
     form = candidate.form
@@ -76,7 +66,7 @@ def simulation_error(candidate: Candidate, data: Dataset, task: Task, horizon: i
     form, skipped = candidate.form, candidate.recipe.history
     first, start, end = windows(data.spans, skipped, horizon)
     segments, fitted = Segments.free_run(start, end), fitted_positions(candidate, horizon)
-    states = states_after(candidate, data, task, np.maximum(first, start - skipped - _LEAD), start)
+    states = form.states_before(candidate, data, task, np.maximum(first, start - skipped - _LEAD), start)
     known = np.array([row in candidate.starts for row in start.tolist()], dtype=bool)
     for segment in np.flatnonzero(known):
         states[segment] = candidate.starts[start[segment]]

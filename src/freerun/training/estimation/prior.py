@@ -17,7 +17,7 @@ from freerun.optim.normal_equations import Factor
 from freerun.training.estimation.candidate import Candidate
 from freerun.training.estimation.problem import Problem
 
-_UNPENALISED = 0
+_FIXED = 0  # the group whose spread the evidence leaves alone
 _WIDE = 100.0
 _LARGEST_CHANGE = 2.0  # in one update, so that young weights are not crushed before they can grow
 _LONGEST_CORRELATION = 30.0
@@ -27,8 +27,7 @@ class Prior:
     def __init__(self, candidate: Candidate, problem: Problem, trusts_history: bool) -> None:
         groups, self._problem = candidate.form.groups, problem
         self._groups, self._factor = groups[problem.free], candidate.recipe.regularisation
-        self.spreads = np.ones(groups.max() + 1) if candidate.spreads is None else candidate.spreads.copy()
-        self.spreads[_UNPENALISED] = _WIDE
+        self.spreads = np.r_[_WIDE, np.ones(groups.max(initial=0))] if candidate.spreads is None else candidate.spreads
         # A fitted output tap is held to its measurement; a hidden state only to its usual range.
         self._measured = np.isin(problem.fitted, candidate.form.measured_positions) & trusts_history
         self.centre = np.concatenate([candidate.centre[problem.free], problem.start[problem.n_shared :]])
@@ -54,9 +53,8 @@ class Prior:
             determined = np.bincount(self._groups, (1 - minimiser.precision[:size] * variances).clip(0), count)
             squares = np.bincount(self._groups, (minimiser.x - self.centre)[:size] ** 2, count)
             change = np.sqrt(squares / (determined + 1e-9)) / self.spreads
-            change[determined == 0] = 1.0
+            change[determined == 0] = change[_FIXED] = 1.0
             self.spreads = (self.spreads * change.clip(1 / _LARGEST_CHANGE, _LARGEST_CHANGE)).clip(1e-7, _WIDE)
-            self.spreads[_UNPENALISED] = _WIDE
 
 
 def _correlation_time(residuals: Array, stride: int) -> float:

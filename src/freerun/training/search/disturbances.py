@@ -60,7 +60,7 @@ def _unexplained_by(candidate: Candidate, pool: Pool) -> Disturbance | None:
 
 
 def _best(pool: Pool) -> Entry:
-    entries = list(pool.entries.values())
+    entries = [entry for recipe, entry in pool.entries.items() if pool.may_win(recipe)] or list(pool.entries.values())
     return best_sound(pool, entries) or best_first(pool, entries)[0]
 
 

@@ -15,7 +15,7 @@ from freerun.training.estimation.candidate import Recipe, Task
 from freerun.training.estimation.networks.continuing import ResumedRecipe, rescaled
 from freerun.training.search.choices import Choice, Networks
 from freerun.training.search.selection import Selection, best_first, best_sound, best_trial, exactly, of_one_kind
-from freerun.training.search.space import Round
+from freerun.training.search.space import Round, Space
 from freerun.training.search.trials import Pool
 
 _MOST_STARTS = 4  # at normal effort
@@ -31,7 +31,7 @@ def starts_paid_for(recipe: Recipe, rows: int, budget: float, task: Task) -> int
     return int(np.clip(budget // each, 1, _MOST_STARTS * max(task.effort / 2, 1)))
 
 
-class GivenStructure:
+class GivenStructure(Space):
     """Each fold has starts of its own, so that none has seen the rows that it is scored on."""
 
     is_open = False
@@ -81,7 +81,7 @@ class GivenStructure:
             yield from (self._start(pool, integrating, prior, prior) for prior in _STRONGER_PRIORS)
 
 
-class GivenModel:
+class GivenModel(Space):
     """Every member goes on from its weights, and is kept."""
 
     is_open = False

@@ -16,7 +16,7 @@ from freerun.training.search.halving import first_stages
 from freerun.training.search.sampler import Sampler, plain_choice
 from freerun.training.search.screening import Outputs
 from freerun.training.search.selection import Selection, choose, of_one_kind, simplest_of_the_best
-from freerun.training.search.space import Round
+from freerun.training.search.space import Round, Space
 from freerun.training.search.trials import Entry, Job, Pool
 
 _LINEAR_ORDERS = {StateSpace: (1, 2, 3, 4, 6, 8, 12, 16, 20, 28), NARX: (1, 2, 3, 4, 6)}
@@ -25,7 +25,7 @@ _PARENTS = 4
 _DECISIVE = 1.8  # a ratio of errors
 
 
-class OpenSpace:
+class OpenSpace(Space):
     is_open = True
 
     def __init__(self, networks: Networks) -> None:

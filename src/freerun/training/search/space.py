@@ -13,16 +13,18 @@ Round = Callable[[Pool], Iterable[Recipe]]  # it proposes, in the light of what 
 
 
 class Space(Protocol):
+    lag: int  # the rows of history that held-out stretches must leave to every candidate
+
     @property
     def is_open(self) -> bool:
         """Whether the structure is to be chosen. If not, there are few candidates, and a smaller budget."""
 
-    @property
-    def lag(self) -> int:
-        """The rows of history that held-out stretches must leave to every candidate."""
-
     def sample_recipe(self, task: Task) -> Recipe:
         """One that costs what the pilots do."""
+
+    def prepared(self, pool: Pool) -> Pool:
+        """The empty pool to search in, after any work that may change its task."""
+        return pool
 
     def pilots(self, pool: Pool) -> list[Recipe]:
         """The first few. They train on every fold, whatever they cost, and show what a disturbance must explain."""

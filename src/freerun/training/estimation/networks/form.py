@@ -19,6 +19,7 @@ from freerun.training.estimation.candidate import Candidate, Penalty, Recipe, Ta
 from freerun.training.estimation.networks.basis import Basis
 from freerun.training.estimation.networks.observer import with_observer
 from freerun.training.estimation.networks.stability import LinearPath, PoleBarrier, stable_gain, without_needless_limits
+from freerun.training.estimation.objectives import run_from_rest
 
 _MOST_FITTED_TAPS = 12
 
@@ -93,6 +94,14 @@ class NetworkForm:
         program = self.program(parameters)
         for block in jacobian_blocks(program, data.u, data.y, segments, states, columns, block_rows(width), storage):
             yield block if picked is None else np.take(block, picked, axis=1)
+
+    def states_before(self, candidate: Candidate, data: Dataset, task: Task, first: Indices, start: Indices) -> Array:
+        member = candidate.member
+        if task.disturbance is None or member.integrating:
+            return run_from_rest(member, data, Segments.warm_up(first, start)).states
+        # Measurements hold the disturbance too, so the plant alone is better off without them.
+        rest = member.at_rest(data.u[first], np.zeros((len(first), member.n_outputs)))
+        return member.program.run(data.u, data.y, Segments.free_run(first, start), rest).states
 
     def admissible(self, parameters: Array) -> Array:
         if self.pole_margin is None or not parameters[self.wiring.n_weights :].any():

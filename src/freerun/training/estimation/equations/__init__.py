@@ -1,0 +1,1 @@
+"""The side of estimation that knows about equations."""

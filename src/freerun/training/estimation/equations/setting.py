@@ -1,0 +1,62 @@
+"""What all candidates of one fit of equations have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
+
+from freerun.arrays import Array, Indices
+from freerun.equations.system import System
+from freerun.training.estimation.equations.chart import Chart
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The *physics* are the parameters that are fitted once, and then those of each experiment, one after another."""
+
+    system: System
+    output_names: tuple[str, ...]
+    scaling: Array
+    origins: Indices  # the first row of each experiment, and then of each that is only validated on
+    n_experiments: int  # 0 if the rows are only a sample of the log, so that no experiment is known
+    n_rows: int
+    numbers: Array  # that the fit starts from
+    sizes: Array  # by parameter, for those whose guess gives none
+
+    @cached_property
+    def shared(self) -> list[int]:
+        return [at for at, (_, spec) in enumerate(self.system.parameters) if not spec.fixed and not spec.per_experiment]
+
+    @cached_property
+    def physics(self) -> Indices:
+        """The parameter that each of the physics is a value of."""
+        return np.array([*self.shared, *np.repeat(self.system.carried, self.n_experiments)], dtype=np.int64)
+
+    @cached_property
+    def chart(self) -> Chart:
+        bounds = np.array([spec.bounds for _, spec in self.system.parameters]).reshape(-1, 2)[self.physics]
+        return Chart(self.numbers[self.physics], bounds[:, 0], bounds[:, 1], self.sizes[self.physics])
+
+    @cached_property
+    def initial(self) -> Array:
+        """By state; NaN where it is not known."""
+        return np.array([spec.initial for _, spec in self.system.all_states], dtype=float)
+
+    def experiment_of(self, rows: Indices) -> Indices:
+        return np.searchsorted(self.origins, rows, side="right") - 1
+
+    @cached_property
+    def integrating(self) -> tuple[int, ...]:
+        """The outputs that read only states on no loop of the equations: nothing pulls those back to a level."""
+        count, function = len(self.system.states), self.system.function
+        reads: list[set[int]] = []
+        for operation, operands, value in function.nodes:
+            is_state = operation == "argument" and value < count
+            reads.append({int(value)} if is_state else set().union(*(reads[operand] for operand in operands)))
+        acts = np.array([[state in reads[result] for state in range(count)] for result in function.results])
+        reaches = np.isfinite(shortest_path(acts[:count].astype(float)))
+        on_a_loop = (acts[:count] & reaches.T).any(axis=1)
+        return tuple(at for at, read in enumerate(acts[count:]) if read.any() and not on_a_loop[read].any())

@@ -1,0 +1,80 @@
+"""Starting the networks in equations: at zero, on the ranges that their inputs visit, and in units that matter."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from freerun.arrays import Array
+from freerun.equations.symbols import Sketch, Symbol
+from freerun.equations.system import System, Term
+from freerun.training.dataset import Dataset
+from freerun.training.estimation.candidate import Candidate, Task
+from freerun.training.estimation.equations.form import EquationForm, form_of
+from freerun.training.estimation.equations.probing import Windows
+from freerun.training.estimation.equations.recipe import EquationRecipe
+from freerun.training.estimation.equations.shooting import RUNG, shortest_window
+from freerun.training.estimation.estimate import estimate
+from freerun.training.estimation.problem import rms
+from freerun.training.folds import NO_STRETCHES
+from freerun.training.runtime.budget import Stage
+
+_ALONE = 12  # iterations in which only the networks train
+
+
+def term_inputs(system: System, numbers: Array, x: Array, u: Array) -> list[Array]:
+    """For each term, its inputs at these points, (points, inputs). A term that is called twice has both calls'."""
+    sketch = Sketch()
+    calls: list[tuple[int, list[Symbol]]] = []
+    system.evaluate(
+        sketch, sketch.arguments(system.n_states), sketch.arguments(system.n_inputs), numbers.tolist(), calls
+    )
+    found: list[list[Array]] = [[] for _ in system.terms]
+    for term, inputs in calls:
+        columns = np.column_stack([np.broadcast_to(own, len(x)) for own in sketch.function(inputs)([*x.T, *u.T])])
+        found[term].append(np.nan_to_num(columns, posinf=0, neginf=0))
+    return [
+        np.vstack(own) if own else np.zeros((1, term.n_inputs)) for own, term in zip(found, system.terms, strict=True)
+    ]
+
+
+def _first_numbers(term: Term, inputs: Array, random: np.random.Generator) -> Array:
+    """Hidden units are spread over the inputs' range, and the last layer is zero."""
+    centres, spreads = inputs.mean(axis=0), inputs.std(axis=0)
+    spreads = np.where(spreads > 1e-9 * np.abs(centres), spreads, np.where(centres == 0, 1.0, np.abs(centres)))
+    layers = [random.normal(size=(units, 1 + count)) / np.sqrt(count) for count, units in term.layers]
+    layers[-1][:] = 0.0
+    return np.concatenate([centres, 1 / spreads, [1.0], *layers], axis=None)
+
+
+def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candidate:
+    system, part = recipe.setting.system, data.thinned(recipe.fewest_rows)
+    active = system.active_terms(recipe.numbers)
+    new = [term for term in recipe.terms if term not in active]
+    before = Windows(replace(recipe, terms=active, spreads=None).candidate(), part, task, task.horizon)
+    inputs, numbers = term_inputs(system, recipe.numbers, *before.visited), recipe.numbers.copy()
+    for term in new:
+        random = np.random.default_rng([*recipe.seed, term])
+        numbers[system.term_slices[term]] = _first_numbers(system.terms[term], inputs[term], random)
+    candidate = _with_numbers(recipe, numbers)
+    # Each scale lets weights of about 1 do away with errors of the present size.
+    window = RUNG * shortest_window(part, system.n_states)
+    effects, form = Windows(candidate, part, task, min(window, task.horizon or window)).effects(), form_of(candidate)
+    by_number = dict(zip(form.weights.tolist(), effects[: len(form.free)][~form.is_physics], strict=True))
+    for term in new:
+        own, width = system.term_slices[term], system.terms[term].layers[-1][0]
+        effect = by_number[own.stop - 1 - width]
+        numbers[own.start + system.terms[term].scale_position] = (
+            max(rms(before.residuals), 1e-9) / effect if effect else 1.0
+        )
+    candidate = _with_numbers(recipe, numbers)
+    if not recipe.networks_first:
+        return candidate
+    alone = replace(candidate, form=replace(form_of(candidate), holds_physics=True))
+    trained = estimate(alone, part, NO_STRETCHES, [Stage(task.horizon, part.n_rows, _ALONE)], task)
+    return replace(trained, form=candidate.form, error=np.inf)
+
+
+def _with_numbers(recipe: EquationRecipe, numbers: Array) -> Candidate:
+    return replace(replace(recipe, numbers=numbers, spreads=None).candidate(), form=EquationForm(recipe, numbers))
