@@ -34,7 +34,7 @@ def starts_paid_for(recipe: Recipe, rows: int, budget: float, task: Task) -> int
 class GivenStructure(Space):
     """Each fold has starts of its own, so that none has seen the rows that it is scored on."""
 
-    is_open = False
+    is_open, lag = False, 0
 
     def __init__(self, networks: Networks, size: int) -> None:
         self._networks, self._size = networks, size
@@ -84,7 +84,7 @@ class GivenStructure(Space):
 class GivenModel(Space):
     """Every member goes on from its weights, and is kept."""
 
-    is_open = False
+    is_open, lag = False, 0
     rounds: tuple[Round, ...] = ()
 
     def __init__(self, model: Model, networks: Networks) -> None:

@@ -13,7 +13,9 @@ Round = Callable[[Pool], Iterable[Recipe]]  # it proposes, in the light of what 
 
 
 class Space(Protocol):
-    lag: int  # the rows of history that held-out stretches must leave to every candidate
+    @property
+    def lag(self) -> int:
+        """The rows of history that held-out stretches must leave to every candidate."""
 
     @property
     def is_open(self) -> bool:
