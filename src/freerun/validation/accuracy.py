@@ -80,17 +80,18 @@ def _beside(scores: Comparison, code: str, severity: Severity, relation: str, rm
 
 
 def _about_error(evidence: Evidence) -> Iterator[Finding]:
-    name, poor = evidence.name, _poor_score(evidence)
-    error = evidence.error if poor or evidence.case.feedback.inputs else None
+    """In open loop a good score settles the matter. Under feedback neither a good nor a poor one does."""
+    name, poor, is_controlled = evidence.name, _poor_score(evidence), bool(evidence.case.feedback.inputs)
+    error = evidence.error if poor or is_controlled else None
     if error and poor and evidence.is_disturbed:
         yield _behind_the_disturbance(evidence, error)
-    elif poor:
+    elif poor and not (is_controlled and error and error.least_share < _ROUGH):
         yield poor
         if name in evidence.case.model.integrating:
             yield Finding("drifts", "caution", f"{name} is modelled as integrating, so its errors add up.", name)
     elif error and error.least_share > _BIASED:
         yield _wrong_response(name, error)
-    elif error and not error.is_confirmed:
+    elif error and (poor or not error.is_confirmed):
         text = f"Under this feedback the log does not confirm that {name} responds as modelled, whatever the fit."
         yield Finding("unconfirmed", "caution", text, name)
 

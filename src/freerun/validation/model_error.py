@@ -34,19 +34,34 @@ class ModelError:
     size: float  # of the error that the inputs explain, less what chance alone would
     doubt: float  # of what chance alone would
     response: float  # of the model's response or of the plant's, whichever is larger
-    is_confirmed: bool  # the measurements clearly follow the model's response
+    slope: float  # of the measurements on the model's response alone; 1 for the right model
+    slope_doubt: float
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the measurements clearly follow the model's response."""
+        return self.slope > _CLEAR * self.slope_doubt
 
     @property
     def share(self) -> float:
-        return self.size / self.response
+        """The model's own error, as a share of the response."""
+        return max(self.size / self.response, _shortfall(self.slope))
 
     @property
     def least_share(self) -> float:
-        return max(self.size - 2 * self.doubt, 0.0) / self.response
+        return max((self.size - 2 * self.doubt) / self.response, _shortfall(self.slope - _CLEAR * self.slope_doubt))
 
     @property
     def most_share(self) -> float:
-        return (self.size + self.doubt) / self.response
+        return self.share + self.doubt / self.response
+
+
+def _shortfall(slope: float) -> float:
+    """By how much the response is too small, which still shows where a slow load leaves the rest in doubt.
+
+    A slope below 1 proves less: a load ahead of a nonlinearity lowers it for the right model too.
+    """
+    return 1 - 1 / max(slope, 1.0)
 
 
 def model_error(case: Case, output: int, spans: Indices | None = None) -> ModelError | None:
@@ -76,7 +91,8 @@ def model_error(case: Case, output: int, spans: Indices | None = None) -> ModelE
         size=math.sqrt(max(np.var(plant - own) - chance, 0.0)),
         doubt=math.sqrt(chance),
         response=larger,
-        is_confirmed=bool(slope[0] > _CLEAR * np.sqrt(abs(variance[0, 0]))),
+        slope=float(slope[0] / response.std()),
+        slope_doubt=math.sqrt(abs(variance[0, 0])) / float(response.std()),
     )
 
 
