@@ -29,6 +29,7 @@ def rows(record):
         ([0], -9999),
         ([999], 5.0),
         ([200, 201, 202, 700, 701], [-9999, -9999, -9999, 9999, 9999]),
+        ([100, 333, 334, 900], [50, -40, 7, -9999]),
         ([300, 600], [1e300, -1e300]),
         (range(400, 410), np.linspace(2, 3, 10)),
         (range(100, 900), -7999),
@@ -36,6 +37,14 @@ def rows(record):
 )
 def test_wild_outputs_are_named_exactly(where, values):
     assert rows(changed(open_loop(), list(where), values)) == list(where)
+
+
+@given(st.integers(0, 2**16), st.sampled_from([100, 1000]), st.sampled_from([2, 4, 30]))
+def test_garbage_of_any_size_is_named_exactly(seed, n, digits):
+    random, log = np.random.default_rng(seed), open_loop(n, seed)
+    where = np.unique(random.integers(n, size=(4, 1)) + random.integers(3, size=(4, 3))) % n
+    garbage = np.ptp(log.y) * 10 ** random.uniform(1.1, digits, len(where)) * random.choice([-1, 1], len(where))
+    assert rows(changed(log, where, log.y[where, 0] + garbage)) == sorted(set(where))
 
 
 def test_outliers_of_ten_times_the_noise_are_found_in_three_rows_of_a_hundred():
@@ -71,6 +80,12 @@ def test_a_code_in_an_input_is_bridged():
     assert glitches.removed_from(damaged).u[503] == log.u[502]
 
 
+def test_a_code_in_all_channels_at_once_is_no_response_to_a_pulse():
+    where = [100, 101, 400, 650]
+    glitches = find_glitches(changed(changed(open_loop(), where, -9999), where, -9999, "u"))
+    assert glitches.inputs[0].tolist() == glitches.outputs[0].tolist() == where
+
+
 def test_outliers_that_a_controller_answers_are_still_outliers():
     assert rows(closed_loop(spikes=[150, 730, 1290, 1700])) == [150, 730, 1290, 1700]
 
@@ -85,6 +100,7 @@ def test_an_output_measured_every_fifth_row_is_screened_at_its_own_rate():
     [
         pytest.param(PULSES, lag(PULSES) + NOISE, id="pulses"),
         pytest.param(PULSES + NOISE[::-1], lag(lag(PULSES, delay=40)) + NOISE, id="measured pulses"),
+        pytest.param(PULSES + NOISE, np.roll(PULSES + NOISE, 2), id="echoes of measured pulses"),
         pytest.param(PULSES, lag(PULSES, 0.0, 60) + NOISE, id="echoes"),
         pytest.param(
             PULSES * (np.arange(1000) == 470), np.roll(PULSES * (np.arange(1000) == 470), 3) + NOISE, id="one"
@@ -96,6 +112,7 @@ def test_an_output_measured_every_fifth_row_is_screened_at_its_own_rate():
         pytest.param(STEPS, lag(STEPS) ** 3, id="noise-free"),
         pytest.param(STEPS, lag(STEPS**2, 0.0), id="static"),
         pytest.param(STEPS, lag(STEPS) + NOISE + (np.arange(1000) > 600), id="level shift"),
+        pytest.param(np.arange(1000) > 900, lag(1.0 * (np.arange(1000) > 900), 0.0) + NOISE / 10, id="late step"),
         pytest.param(np.arange(1000) > 900, lag(1.0 * (np.arange(1000) > 900)), id="rest"),
     ],
 )

@@ -8,6 +8,8 @@ from known_logs import changed, closed_loop, lag, open_loop
 from true_models import codes, linear
 
 import freerun as fr
+from freerun.diagnosis.findings import Finding
+from freerun.diagnosis.fingerprint import fingerprint
 from freerun.models.account import Training
 
 RIGHT, IN_LOOP = linear((0.9,)), linear((0.9,), gain=2.0)
@@ -105,6 +107,28 @@ def test_a_series_is_compared_with_its_seasonal_repeat():
     assert "24 samples" in finding(report, "no_better_than_season").text
     seasonal = fr.Model.from_weights(fr.NARX([24, 48, 72], 0, ()), [([[1 / 3] * 3], [0.0])], n_inputs=0)
     assert fr.validate(seasonal, fr.Record(y=y)).verdict == "pass"
+
+
+def test_a_model_knows_its_training_data():
+    log = open_loop(2000)
+    model = replace(RIGHT, training=Training(2000, ((-1.0,), (1.0,)), ((-1.0,), (1.0,)), fingerprint=fingerprint(log)))
+    assert finding(fr.validate(model, log[1200:]), "training_data").text.startswith("This is data")
+    assert finding(fr.validate(model, [log, open_loop(2000, 1)]), "training_data").text.startswith("About")
+    assert fr.validate(model, open_loop(2000, 1)).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("code", "severity", "verdict"),
+    [
+        ("feedback", "failure", "failure"),
+        ("wrapping", "caution", "caution"),
+        ("feedback", "caution", "pass"),
+        ("open_gain", "caution", "pass"),
+    ],
+)
+def test_the_fits_findings_count_unless_a_rich_test_log_answers_them(code, severity, verdict):
+    report = fr.validate(replace(RIGHT, findings=(Finding(code, severity, "Something."),)), open_loop())
+    assert report.verdict == verdict and finding(report, code).text == "In the training log: Something."
 
 
 def test_advice_fits_the_model():

@@ -55,7 +55,8 @@ class Glitches:
 def named_rows(rows: Rows) -> str:
     """Such as "rows 3, 40 to 59 and 2 more"."""
     stretches = np.split(rows, np.flatnonzero(np.diff(rows) > 1)[:_NAMED_STRETCHES] + 1)
-    names = [str(each[0]) if len(each) == 1 else f"{each[0]} to {each[-1]}" for each in stretches[:_NAMED_STRETCHES]]
+    named = stretches[:_NAMED_STRETCHES]
+    names = [", ".join(map(str, each)) if len(each) < 3 else f"{each[0]} to {each[-1]}" for each in named]
     more = f" and {len(stretches[-1]):,} more" if len(stretches) > _NAMED_STRETCHES else ""
     return f"{'row' if len(rows) == 1 else 'rows'} {', '.join(names)}{more}"
 
@@ -68,7 +69,7 @@ def find_glitches(record: Record) -> Glitches:
     firsts = first_rows(record)
     coded = [isolated_values(y) for y in record.y.T]
     y = _blanked(record.y, tuple(map(np.flatnonzero, coded)))
-    inputs = tuple(_wild_inputs(u, y, firsts) for u in record.u.T)
+    inputs = tuple(_wild_inputs(u, y, coded, firsts) for u in record.u.T)
     u = standardised(held_over_gaps(_blanked(record.u, inputs)))
     # A controller answers a glitch at once, which must not pass for its cause.
     reacts = np.isin(np.arange(u.shape[1]), find_feedback(Record(u, y, breaks=record.breaks)).inputs)
@@ -125,11 +126,14 @@ def _coinciding_lag(events: Rows, sizes: Array, direction: int) -> int | None:
     return int(combined.argmin()) if combined.min() < _CHANCE else None
 
 
-def _wild_inputs(u: Array, y: Array, firsts: Rows) -> Rows:
-    """Isolated values of an input that no output responds to."""
+def _wild_inputs(u: Array, y: Array, coded: list[Mask], firsts: Rows) -> Rows:
+    """Isolated values of an input that no output responds to. `y` lacks its own isolated values, which are `coded`."""
     found = isolated_values(u)
     edges = _edges(found)
     if not len(edges) or not y.shape[1]:
+        return np.zeros(0, np.intp)
+    # A logger's fault hits all channels in one row, where a response to a pulse comes later.
+    if any(_coinciding_lag(edges[found[edges]], np.where(found, 0.0, each), 1) for each in coded if found[edges].any()):
         return np.zeros(0, np.intp)
     rows, outputs = np.arange(len(u)), held_over_gaps(y)
     latest = np.maximum.accumulate(np.where(found, rows, -len(u)))

@@ -39,6 +39,7 @@ _PATCHES = (41, 13, 3)  # in each pass, surprises within so many rows may be the
 _MOST_ROUNDS = 12
 _SHARPEST = 1.3  # beyond this, what the predictor gains from both sides is lost on a nonlinear plant
 _ABRUPT = 0.4  # a fault has this share of its mean size at once, where a transient swells
+_OFF_SCALE = 4.0  # times the output's spread: a jump of this size is abrupt, whatever follows it
 _NEGLIGIBLE = 0.002  # of the output's spread
 
 
@@ -53,6 +54,7 @@ class _Series:
     first_lags: Rows  # of each input
     order: int
     input_lags: int
+    spread: float  # of the output
     least_spread: float
 
 
@@ -93,9 +95,10 @@ def _laid_out(y: Array, u: Array, firsts: Rows, first_lags: Rows, resolution: fl
     low, middle, high = np.quantile(y[sampled(known)], [0.1, 0.5, 0.9])
     padded = filled[source]
     padded[padding] = np.median(filled[np.minimum(source[padding, None] + np.arange(3), len(y) - 1)], axis=1)
-    least_spread = max(resolution / 2, _NEGLIGIBLE * (high - low) / 2.5)
+    spread = (high - low) / 2.5
+    least_spread = max(resolution / 2, _NEGLIGIBLE * spread)
     missing = np.isnan(y)[source] & ~padding
-    return _Series(padded - middle, u[source], missing, padding, first_lags, order, input_lags, least_spread)
+    return _Series(padded - middle, u[source], missing, padding, first_lags, order, input_lags, spread, least_spread)
 
 
 def _predictor(series: _Series, cleaned: Array, left_out: Mask) -> tuple[Array, Array, float]:
@@ -127,12 +130,14 @@ def _excess_after_moves(series: _Series, errors: Array, spread: float) -> Array:
     rows = sampled(np.flatnonzero(~series.padding & ~series.missing), _ROWS)
     features = with_constant(lagged(moves, rows, range(_INPUT_LAGS)))
     # Outliers must not pass for the effect of a move.
-    largest = max(20 * spread, 0.3 * robust_spread(series.y[rows]))
+    largest = max(20 * spread, 0.3 * series.spread)
     gains = nnls(features, np.minimum(np.abs(errors[rows]), largest))[0][:-1]
     excess = np.zeros(len(errors))
     for move, own in zip(moves.T, gains.reshape(_INPUT_LAGS, -1).T, strict=True):
         excess += np.convolve(move, own)[: len(errors)]
-    return excess
+    # How the inputs moved before an experiment began is unknown.
+    is_early = np.convolve(series.padding, np.ones(_INPUT_LAGS))[: len(errors)] > 0
+    return excess + is_early * robust_spread(series.y[rows] - series.y[rows - 1])
 
 
 def _interpolate(polynomial: Array, errors: Array, series: _Series, left_out: Mask) -> tuple[Array, Array]:
@@ -177,7 +182,8 @@ def _confirmed(
             break
         suspects[rows[doubtful]] = False
     is_settled = ~np.logical_or.reduceat(doubtful, starts)
-    is_abrupt = np.minimum(sizes[starts], sizes[ends]) > _ABRUPT * np.add.reduceat(sizes, starts) / lengths
+    sudden = np.minimum(_ABRUPT * np.add.reduceat(sizes, starts) / lengths, _OFF_SCALE * series.spread)
+    is_abrupt = np.minimum(sizes[starts], sizes[ends]) > sudden
     suspects[rows] = np.repeat(is_settled & is_abrupt, lengths)
     return suspects, _interpolate(polynomial, errors, series, suspects)[0]
 

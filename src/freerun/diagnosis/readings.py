@@ -7,13 +7,14 @@ with the live readings, in value or in time.
 from __future__ import annotations
 
 import numpy as np
+from scipy.ndimage import minimum_filter1d
 
 from freerun.data.record import Array
 from freerun.diagnosis.regression import Mask, Rows, sampled
 
 _APART = 10.0  # times the range of all other values
-_MOST_CODES, _FEW_LEVELS = 4, 5
-_SHORTEST_RUN, _LONG_RUN = 3, 20
+_MOST_CODES, _MOST_WILD, _FEW_LEVELS = 4, 200, 5  # distinct values
+_SHORTEST_RUN, _LONGEST_BURST, _LONG_RUN = 3, 6, 20
 _BESIDE = 8  # live rows that a run is compared with
 _JUMP = 3.0  # times the largest of their steps
 _DRIVEN = 0.5  # of an input's spread
@@ -26,17 +27,27 @@ def resolution(signal: Array) -> float:
 
 
 def isolated_values(signal: Array) -> Mask:
-    """The rows of those few values that lie far from all others, however often they occur."""
-    values = np.unique(signal[~np.isnan(signal)]) / 4  # no difference may overflow
-    most = min(_MOST_CODES, (len(values) - 1) // 2)
+    """The rows that lie far from all others: a few values, however often they occur, or any that come in bursts."""
+    quarters = signal / 4  # no difference may overflow
+    values = np.unique(quarters[~np.isnan(signal)])
+    wild = _beyond_a_gap(quarters, values, min(len(values) // 5, _MOST_WILD))
+    lasting = minimum_filter1d(wild, _LONGEST_BURST + 1, mode="constant")  # such as a step's plateau, with its noise
+    return _beyond_a_gap(quarters, values, _MOST_CODES) | (wild & ~lasting.any())
+
+
+def _beyond_a_gap(signal: Array, values: Array, most: int) -> Mask:
+    """The rows of as many of the signal's ascending `values` as lie far from the rest, up to `most`."""
     apart = _APART if len(values) > _FEW_LEVELS else _APART**2  # a few levels can lie close together by chance
-    splits = [(below, count - below) for count in range(most, 0, -1) for below in range(count + 1)]
-    for below, above in splits:
-        low, high = values[below], values[-1 - above]
-        gaps = [low - values[below - 1]] * bool(below) + [values[-above] - high] * bool(above)
-        if min(gaps) / apart > high - low:
-            return (signal / 4 < low) | (signal / 4 > high)
-    return np.zeros(len(signal), bool)
+    most = min(most, (len(values) - 1) // 2)
+    if most < 1:
+        return np.zeros(len(signal), bool)
+    # Each row of the tables is a number of values cut off below, and each column a number cut off above.
+    lows, highs = values[: most + 1, None], values[::-1][None, : most + 1]
+    gaps = np.minimum(np.diff(lows, axis=0, prepend=-np.inf), -np.diff(highs, axis=1, prepend=np.inf))
+    counts = np.add.outer(np.arange(most + 1), np.arange(most + 1))
+    counts[(gaps / apart <= highs - lows) | (counts > most)] = 0
+    below, above = np.unravel_index(counts.argmax(), counts.shape)
+    return (signal < lows[below, 0]) | (signal > highs[0, above])
 
 
 def dead_runs(y: Array, u: Array, firsts: Rows) -> tuple[Mask, Mask]:

@@ -17,7 +17,7 @@ def interval(model: Ensemble, u: Array, y: Array, level: float, horizons: Indice
     """The lower and the upper end around the response `y`."""
     if model.training is None or model.training.calibration is None:
         raise OptionError("this model has no intervals: they come from a fit that holds data out")
-    width = model.training.calibration.half_widths(level, horizons) + _extrapolation_widths(model, u)
+    width = model.training.calibration.half_widths(level, horizons) + extrapolation_widths(model, u)
     lowest, highest = (-np.inf, np.inf) if model.bounds is None else model.bounds
     return np.maximum(y - width, lowest), np.minimum(y + width, highest)
 
@@ -56,7 +56,7 @@ def warn_of_extrapolation(model: Ensemble, u: Array, stacklevel: int = 4) -> Non
         )
 
 
-def _extrapolation_widths(model: Ensemble, u: Array) -> Array | float:
+def extrapolation_widths(model: Ensemble, u: Array) -> Array | float:
     """What an interval gains outside the training range: (rows, outputs).
 
     No data bounds the error there. It allows for a slope, and a curvature, as large as the log's own.

@@ -264,7 +264,7 @@ class Model(Ensemble):
         return Response(y, index, self.output_names, flags.view(bool), measured, level, lower, upper)
 
     def _repr_html_(self) -> str:
-        return model_html(self)
+        return model_html(self, self.findings)
 
     def __repr__(self) -> str:
         best = self.members[0]

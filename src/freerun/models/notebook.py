@@ -1,17 +1,20 @@
 """How a model shows in a notebook."""
 
+from collections.abc import Sequence
+
 from freerun import display
+from freerun.diagnosis.findings import Finding
 from freerun.models.ensemble import Ensemble
 
 
-def model_html(model: Ensemble) -> str:
+def model_html(model: Ensemble, findings: Sequence[Finding]) -> str:
     title, *details = repr(model).splitlines()
-    findings = [[each.severity, str(each)] for each in getattr(model, "findings", ())]
+    rows = [[each.severity, str(each)] for each in findings]
     return display.block(
         display.heading(title),
         display.lines(line.strip() for line in details),
         _channel_table(model),
-        display.table(["finding", "about the training log"], findings, words=(0, 1)),
+        display.table(["finding", "about the training log"], rows, words=(0, 1)),
     )
 
 

@@ -82,7 +82,7 @@ def advice(code: str, case: Case) -> str:
         return _ALWAYS[code]
     if code not in ("no_better_than_hold", "large_error", "wrong_response"):
         return _for_this_model(case)[code]
-    was_open_loop = all(finding.code != "feedback" for finding in getattr(case.model, "findings", ()))
+    was_open_loop = all(finding.code != "feedback" for finding in case.model.findings)
     if case.feedback.inputs and was_open_loop:
         return f"{_for_this_model(case)['poor']} {_UNDER_FEEDBACK}"
     return _for_this_model(case)["poor"]

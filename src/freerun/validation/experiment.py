@@ -28,7 +28,6 @@ def about_logs(case: Case) -> Iterator[Finding]:
     yield from _about_excitation(case)
     yield from _about_ranges(case)
     yield from diagnosed.about_wrapping(case.log)
-    yield from _from_the_fit(case)
 
 
 def row_count(chosen: np.ndarray) -> str:
@@ -36,7 +35,7 @@ def row_count(chosen: np.ndarray) -> str:
 
 
 def _about_training_data(case: Case) -> Iterator[Finding]:
-    share = shared_part(case.record, getattr(case.model.training, "fingerprint", ()))
+    share = shared_part(case.record, case.model.training.fingerprint) if case.model.training else 0.0
     if share > _SEEN_SHARE:
         part = "This is" if share > 1 - _SEEN_SHARE else f"About {round(share, 1):.0%} of this is"
         yield Finding("training_data", "caution", f"{part} data that the model was fitted to, which flatters it.")
@@ -103,9 +102,9 @@ def _outside(name: str, signal: Array, low: float, high: float) -> Iterator[Find
         yield Finding("outside_training_range", "caution", text, name)
 
 
-def _from_the_fit(case: Case) -> Iterator[Finding]:
+def from_the_fit(case: Case) -> Iterator[Finding]:
     """The model's own findings. Those that the fit has dealt with, or that this log puts to the test, become notes."""
-    inherited = getattr(case.model, "findings", ())
+    inherited = case.model.findings
     weak = (*diagnosed.about_excitation(case.log), *diagnosed.about_gains(case.log)) if inherited else ()
     settled = {"glitches", "feedback", *_TESTABLE} - {finding.code for finding in weak}
     if not weak:

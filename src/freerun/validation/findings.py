@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from freerun.diagnosis.findings import Finding, gravest_first
 from freerun.validation.accuracy import Evidence, about_accuracy
 from freerun.validation.advice import advice
-from freerun.validation.experiment import about_logs, row_count
+from freerun.validation.experiment import about_logs, from_the_fit, row_count
 from freerun.validation.plausibility import about_held_inputs
 from freerun.validation.residuals import ResidualTest
 from freerun.validation.runs import Case
@@ -30,7 +30,8 @@ def find(
             findings += about_accuracy(Evidence(case, output, by_horizon, own_experiments, own_tests))
         else:
             findings.append(Finding("not_measured", "caution", f"{name} has no measurements to score.", name))
-    return gravest_first(replace(finding, advice=finding.advice or advice(finding.code, case)) for finding in findings)
+    advised = [replace(finding, advice=finding.advice or advice(finding.code, case)) for finding in findings]
+    return gravest_first([*advised, *from_the_fit(case)])
 
 
 def grouped(findings: Sequence[Finding]) -> list[list[Finding]]:

@@ -18,6 +18,7 @@ from freerun.engine.segments import Segments
 from freerun.engine.wiring import Indices
 from freerun.errors import DataError
 from freerun.models import alignment
+from freerun.models.intervals import extrapolation_widths
 from freerun.models.model import Model
 from freerun.models.running import forecast_paths, free_run, latest_measured_rows
 
@@ -81,7 +82,8 @@ class Case:
         """In rows, for a series without inputs."""
         if len(self.model.inputs):
             return None
-        return getattr(self.model.training, "season", None) or season(self.log)
+        known = self.model.training.season if self.model.training else None
+        return known or season(self.log)
 
     @property
     def main_horizon(self) -> int | None:
@@ -105,6 +107,11 @@ class Case:
         for _, start, stop in self.spans:
             y[start:stop] = self.y[start:stop]
         return y
+
+    @cached_property
+    def widening(self) -> Array:
+        """What each row's interval gains where the inputs leave the training range."""
+        return np.broadcast_to(extrapolation_widths(self.model, self.u), self.y.shape)
 
     @cached_property
     def longest(self) -> int:

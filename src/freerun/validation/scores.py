@@ -75,8 +75,9 @@ class ExperimentScore:
 
 
 class _Predictions(NamedTuple):
-    """Of the same rows. `ages` say how many steps ahead each row was predicted."""
+    """Of the same `rows` of the log. `ages` say how many steps ahead each was predicted."""
 
+    rows: Indices
     ages: Indices
     own: Array
     linear: Array | None
@@ -143,8 +144,9 @@ def _in_free_run(case: Case) -> Iterator[Comparison]:
     origins, held = np.repeat(starts, lengths), np.repeat(case.last_measured(starts), lengths, axis=0)
     ages = np.maximum(np.arange(1, len(case.y) + 1) - origins, 1)
     linear = case.linear_simulation.y if case.linear_simulation else None
-    predictions = _Predictions(ages, case.simulation.y, linear, held, case.seasons_before(origins, ages))
-    return _compared(case.model, None, case.scored_y, predictions)
+    seasonal = case.seasons_before(origins, ages)
+    predictions = _Predictions(np.arange(len(ages)), ages, case.simulation.y, linear, held, seasonal)
+    return _compared(case, None, case.scored_y, predictions)
 
 
 def _by_horizon(case: Case, origins: Indices, horizons: Sequence[int]) -> Iterator[Comparison]:
@@ -154,14 +156,15 @@ def _by_horizon(case: Case, origins: Indices, horizons: Sequence[int]) -> Iterat
     held = case.held_one_step if steps == 1 else case.last_measured(origins)
     for horizon in horizons:
         ages, linear = np.array([horizon]), None if linear_paths is None else linear_paths[:, horizon - 1]
-        predictions = _Predictions(ages, paths[:, horizon - 1], linear, held, case.seasons_before(origins, ages))
-        yield from _compared(model, horizon, case.measured_at(origins, horizon), predictions)
+        rows = np.minimum(origins + horizon - 1, len(case.y) - 1)
+        predictions = _Predictions(rows, ages, paths[:, horizon - 1], linear, held, case.seasons_before(origins, ages))
+        yield from _compared(case, horizon, case.measured_at(origins, horizon), predictions)
 
 
-def _compared(model: Model, horizon: int | None, measured: Array, predictions: _Predictions) -> Iterator[Comparison]:
-    ages, own, linear, held, seasonal = predictions
+def _compared(case: Case, horizon: int | None, measured: Array, predictions: _Predictions) -> Iterator[Comparison]:
+    model, (predicted, ages, own, linear, held, seasonal) = case.model, predictions
     calibration = model.training.calibration if model.training else None
-    widths = None if calibration is None else calibration.half_widths(LEVEL, ages)
+    widths = None if calibration is None else calibration.half_widths(LEVEL, ages) + case.widening[predicted]
     for output, name in enumerate(model.output_names):
         rows = ~np.isnan(measured[:, output])
         y = measured[rows, output]
