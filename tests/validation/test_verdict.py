@@ -1,10 +1,14 @@
 """The verdict on logs from a working site."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from known_logs import changed, closed_loop, lag, open_loop
+from random_models import KINDS, random_model, random_record
 from true_models import codes, linear
 
 import freerun as fr
@@ -129,6 +133,27 @@ def test_a_model_knows_its_training_data():
 def test_the_fits_findings_count_unless_a_rich_test_log_answers_them(code, severity, verdict):
     report = fr.validate(replace(RIGHT, findings=(Finding(code, severity, "Something."),)), open_loop())
     assert report.verdict == verdict and finding(report, code).text == "In the training log: Something."
+
+
+def test_only_an_open_loop_log_answers_a_doubt_about_a_gain():
+    model = replace(IN_LOOP, findings=(Finding("uncertain_gain", "caution", "Something."),))
+    assert fr.validate(model, closed_loop(4000, set_points=20)).verdict == "caution"
+    assert fr.validate(model, open_loop().replace(y=2 * open_loop().y)).verdict == "pass"
+
+
+def test_a_gain_that_is_a_third_off_is_no_pass():
+    report = fr.validate(linear((0.9,), gain=0.65), open_loop())
+    assert report.score().model.fit > 60 and "off by 35%" in finding(report, "wrong_response").text
+
+
+@given(st.integers(0, 2**16), st.sampled_from(KINDS), st.sampled_from([12, 60, 300]), st.sampled_from([0.0, 0.5]))
+def test_any_model_gets_a_verdict_on_any_log(seed, kind, rows, missing):
+    random, model = np.random.default_rng(seed), random_model(kind)
+    log = random_record(model, 3 * rows, seed, missing)
+    u, y = (np.where(random.random(s.shape[1]) < 0.2, s[:1], s) for s in (log.u, log.y))
+    report = fr.validate(model, log.replace(u=u, y=y, breaks=[rows, 3 * rows - 2]), horizons=[])
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["verdict"] != "pass"
+    assert all(each.advice and "nan" not in each.text for each in report.findings)
 
 
 def test_advice_fits_the_model():

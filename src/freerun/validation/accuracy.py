@@ -18,7 +18,7 @@ from freerun.validation.scores import LEVEL, Comparison, ExperimentScore, ahead,
 _CLEAR_GAIN = 0.95  # a model beats a baseline if its error is below this share of the baseline's
 _CLEAR_LOSS = 1.1
 _ROUGH = 0.5  # an error of this share of the spread is a fit of 50%
-_BIASED = 0.25  # of the response: feedback hides such an error from the free run
+_BIASED = 0.25  # of the response: a loop that is tuned on such a model behaves noticeably otherwise
 _STRONG_CORRELATION = 0.25
 _STANDS_OUT = 3.0  # times the error in the other experiments
 _FEWEST_ROWS, _MOST_NAMED = 30, 3  # to judge an experiment on; experiments
@@ -60,17 +60,15 @@ def _is_disturbed(error: ModelError | None, rmse: float) -> bool:
 
 def about_accuracy(evidence: Evidence) -> Iterator[Finding]:
     own, name = evidence.main.model, evidence.name
-    yield from _about_predictions(evidence)
-    if math.isinf(own.rmse):
-        return
     if not own.spread:
         yield Finding("weak_excitation", "caution", f"{name} is constant in this data.", name)
-    elif evidence.case.feedback.excited:  # under a fixed set point, the right model scores worst
+    elif math.isfinite(own.rmse) and evidence.case.feedback.excited:  # a fixed set point rewards the wrong model
         yield from _about_error(evidence)
         yield from _against_linear(evidence)
         yield from _against_season(evidence)
         yield from _about_experiments(evidence)
-    if not math.isinf(evidence.by_horizon[None].model.rmse):
+    yield from _about_predictions(evidence)
+    if math.isfinite(evidence.by_horizon[None].model.rmse):
         yield from _about_residuals(evidence)
 
 
@@ -80,9 +78,9 @@ def _beside(scores: Comparison, code: str, severity: Severity, relation: str, rm
 
 
 def _about_error(evidence: Evidence) -> Iterator[Finding]:
-    """In open loop a good score settles the matter. Under feedback neither a good nor a poor one does."""
+    """A poor score can be a disturbance's doing, and under feedback so can a good one."""
     name, poor, is_controlled = evidence.name, _poor_score(evidence), bool(evidence.case.feedback.inputs)
-    error = evidence.error if poor or is_controlled else None
+    error = evidence.error
     if error and poor and evidence.is_disturbed:
         yield _behind_the_disturbance(evidence, error)
     elif poor and not (is_controlled and error and error.least_share < _ROUGH):
@@ -91,7 +89,7 @@ def _about_error(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("drifts", "caution", f"{name} is modelled as integrating, so its errors add up.", name)
     elif error and error.least_share > _BIASED:
         yield _wrong_response(name, error)
-    elif error and (poor or not error.is_confirmed):
+    elif error and is_controlled and (poor or not error.is_confirmed):
         text = f"Under this feedback the log does not confirm that {name} responds as modelled, whatever the fit."
         yield Finding("unconfirmed", "caution", text, name)
 
@@ -124,7 +122,7 @@ def _behind_the_disturbance(evidence: Evidence, error: ModelError) -> Finding:
 
 
 def _wrong_response(name: str, error: ModelError) -> Finding:
-    text = f"Once the disturbance is set aside, the response of {name} to the inputs is off by {error.share:.0%}."
+    text = f"The response of {name} to the inputs is off by {error.share:.0%}, apart from any noise or disturbance."
     is_useless = error.least_share > _ROUGH and not error.is_confirmed
     return Finding("wrong_response", "failure" if is_useless else "caution", text, name)
 

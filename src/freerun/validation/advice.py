@@ -9,7 +9,10 @@ _ALWAYS = {
     "reached_limit": "Do not trust those rows. Add data from this operating region to the training set.",
     "outside_training_range": "Any model is a guess out there. Add such data to the training set.",
     "weak_excitation": "A good score here proves little. Run an experiment with richer inputs: see freerun excite.",
-    "feedback": "A controller makes the inputs follow the load, so the model is judged with the disturbance set aside.",
+    "feedback": (
+        "It tests the model only at the levels and speeds that the controller asked for. "
+        "Before tuning for a faster loop, check the model on steps in the input."
+    ),
     "training_data": "Validate on data that the fit has not seen.",
     "disturbance": "No free run can follow it. Where measurements keep arriving, predict over a short horizon.",
     "unconfirmed": "Validate on a longer log, with more and larger moves of the inputs or the set points.",

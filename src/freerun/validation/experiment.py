@@ -107,7 +107,7 @@ def from_the_fit(case: Case) -> Iterator[Finding]:
     inherited = case.model.findings
     weak = (*diagnosed.about_excitation(case.log), *diagnosed.about_gains(case.log)) if inherited else ()
     settled = {"glitches", "feedback", *_TESTABLE} - {finding.code for finding in weak}
-    if not weak:
+    if not weak and not case.feedback.inputs:
         settled.add("uncertain_gain")
     for finding in inherited:
         severity: Severity = "note" if finding.severity == "caution" and finding.code in settled else finding.severity

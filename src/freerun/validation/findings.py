@@ -21,7 +21,7 @@ def find(
     case: Case, scores: Sequence[Comparison], experiments: Sequence[ExperimentScore], tests: Sequence[ResidualTest]
 ) -> tuple[Finding, ...]:
     """All findings, the gravest first."""
-    findings = [*_about_free_run(case, scores), *about_logs(case), *about_held_inputs(case), *_about_baseline(case)]
+    findings = list(_about_free_run(case, scores))
     for output, name in enumerate(case.model.output_names):
         by_horizon = {each.horizon: each for each in scores if each.output == name}
         if by_horizon:
@@ -30,6 +30,7 @@ def find(
             findings += about_accuracy(Evidence(case, output, by_horizon, own_experiments, own_tests))
         else:
             findings.append(Finding("not_measured", "caution", f"{name} has no measurements to score.", name))
+    findings += [*about_held_inputs(case), *about_logs(case), *_about_baseline(case)]
     advised = [replace(finding, advice=finding.advice or advice(finding.code, case)) for finding in findings]
     return gravest_first([*advised, *from_the_fit(case)])
 
