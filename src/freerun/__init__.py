@@ -15,6 +15,7 @@ from freerun.errors import (
 )
 
 if TYPE_CHECKING:
+    from freerun.control.mpc import MPC
     from freerun.data import plants, signals
     from freerun.data.reading import read
     from freerun.data.record import Record
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
     from freerun.validation.report import Report, validate
 
 __all__ = [
+    "MPC",
     "NARX",
     "ODE",
     "DataError",
@@ -66,6 +68,7 @@ __all__ = [
 
 # Names are imported on first use, so that `freerun --help` does not wait for Numba and pandas.
 _HOMES = {
+    "control.mpc": ["MPC"],
     "data.plants": ["plants"],
     "data.signals": ["signals"],
     "data.reading": ["read"],

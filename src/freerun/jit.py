@@ -102,6 +102,11 @@ def inlined(function: Callable[..., Any]) -> Any:
     return _compile(forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A large piece of a kernel. It is called and not copied into its callers, which saves time in compiling."""
+    return _compile(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
 def kernel(*arguments: Any, **overrides: Any) -> Callable[[Callable[..., Any]], Any]:
     """Compile for exactly these argument types, and keep the result on disk."""
     options = _OPTIONS | {"no_cfunc_wrapper": True} | overrides

@@ -4,6 +4,7 @@ from dataclasses import replace
 import control
 import numpy as np
 import pytest
+from known_equations import tangled_model
 from matplotlib import pyplot
 from random_models import KINDS, model_of, random_model
 
@@ -153,3 +154,26 @@ def test_long_lags_take_little_memory():
     tracemalloc.stop()
     assert steady.stable and linear.sparse_A.shape == (10_000, 10_000)
     assert peak < 100e6
+
+
+def motor(x, u, p):
+    return {"angle": x.speed, "speed": (p.gain * u.voltage - x.speed) / p.lag}
+
+
+def test_equations_have_the_gains_and_poles_that_they_state():
+    structure = fr.ODE(motor, ["angle", "speed"], {"gain": 300.0, "lag": 0.5}, {"angle": "angle", "speed": "speed"})
+    model = fr.Model.from_equations(structure, 0.01, ["voltage"])
+    table = model.gains(2.0).loc["voltage"]
+    assert table.gain.tolist() == pytest.approx([300, 300], rel=1e-4)
+    assert table.integrating.tolist() == [True, False]
+    assert table.time_constant.tolist() == pytest.approx([0.5, 0.5], rel=0.01)
+    assert np.sort(model.linear().poles.real) == pytest.approx([np.exp(-0.02), 1], abs=1e-4)
+    steady = model.steady_input([7.0, np.nan])
+    assert (*steady.u, *steady.y) == pytest.approx((0, 7, 0), abs=1e-8)
+
+
+def test_the_steady_states_of_equations_leave_their_parameters_alone():
+    model = tangled_model()
+    steady = model.steady_state([0.4, 0.3])
+    np.testing.assert_allclose(model.stepper(steady.state).step(steady.u), steady.y, atol=1e-9)
+    assert model.steady_input(steady.y).state[3] == steady.state[3] == pytest.approx(0.1)

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 import freerun as fr
-from freerun.cli import comparing, exchange, fitting, planning, running
+from freerun.cli import comparing, controlling, exchange, fitting, planning, running
 from freerun.cli.console import plain_messages
 from freerun.cli.options import with_option_groups
 
@@ -30,6 +30,7 @@ for _command in (
     running.simulate,
     running.predict,
     running.forecast,
+    controlling.control,
     exchange.show,
     exchange.export,
     exchange.import_,

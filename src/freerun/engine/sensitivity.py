@@ -67,7 +67,7 @@ def _clear(target: Pointer, count: int) -> None:
 
 
 @inlined
-def _backpropagate(net: Net, signal: int, work: Pointer, deltas: Pointer) -> Pointer:
+def backpropagate(net: Net, signal: int, work: Pointer, deltas: Pointer) -> Pointer:
     """Derivatives of one computed signal by each unit's sum, laid out like `work`. Returns its weights."""
     weights, at, fan_in = net.weights, 0, net.n_taps
     for layer in range(net.n_layers):
@@ -114,7 +114,7 @@ def _direct(
 
 @inlined
 def _slope(net: Net, tap: int, own: Pointer, deltas: Pointer) -> float:
-    """The derivative of a computed signal by one tap, after `_backpropagate`."""
+    """The derivative of a computed signal by one tap, after `backpropagate`."""
     units, last = (net.widths[0], net.widths[net.n_layers - 1]) if net.n_layers else (0, 0)
     weights, above = ahead(net.weights, (tap + 1) * units), ahead(deltas, whole_vectors(net.n_taps))
     return total(products(weights, above, units, splat(0.0))) + (own[1 + last + tap] if net.bypass else 0.0)
@@ -206,7 +206,7 @@ def _fill(
         for at in range(n_fed):
             sources[at] = _ring_row(net.tap_slots[address(fed)[at]], turn, n_slots, stride)
         for signal in range(n_computed):
-            own = _backpropagate(net, signal, work, deltas)
+            own = backpropagate(net, signal, work, deltas)
             _direct(net, signal, work, features, deltas, ahead(ring, rows[signal]), stride)
             for at in range(n_fed):
                 slopes[signal * n_fed + at] = _slope(net, address(fed)[at], own, deltas)

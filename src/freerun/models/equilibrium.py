@@ -21,12 +21,22 @@ from freerun.engine.segments import Segments
 from freerun.models.derivatives import Element, Jets, jet
 from freerun.models.dynamics import Dynamics
 from freerun.models.ensemble import Ensemble, scaling, shares
+from freerun.models.equations.integrated import Integrated
 from freerun.models.member import Member
 
 _SETTLING_STEPS = 3000
 _MAX_EVALUATIONS = 100
 _ROUNDING = 1e-12
 _GENERIC = 0.137  # a level at which no slope vanishes by symmetry
+
+
+def _units(member: Dynamics) -> Array:
+    """The centre and the scale of each element of the state. Equations keep theirs in the user's units."""
+    units = np.repeat([[0.0], [1.0]], member.state_size, axis=1)
+    if isinstance(member, Integrated):
+        lines = member.scaling[0, : member.n_inputs].repeat(member.sampling.lines)
+        units[:, member.plant_positions] = np.concatenate([member.typical[0], [0.0], lines]), member.state_scales
+    return units
 
 
 class _Signals:
@@ -44,23 +54,29 @@ class _Signals:
             else:
                 self.held.append(n_inputs + len(self.positions))
                 self.positions.append(at)
+        self._units = np.hstack([np.repeat([[0.0], [1.0]], n_inputs, axis=1), _units(plant)[:, self.positions]])
+        self._slopes = self.step(np.full(n_inputs + len(self.positions), _GENERIC))[0][:, 1:]
 
     def step(self, point: Array) -> tuple[Array, Array]:
         """Jets of how far a step moves each signal, and of the outputs."""
-        n_inputs = self.plant.n_inputs
-        jets = Jets(point, limits=not self.wired)  # a network's limits are no physics, and would leave a solver flat
+        n_inputs, (centre, scale) = self.plant.n_inputs, self._units
+        # A network's limits are no physics, and would only leave a solver on a flat side.
+        jets = Jets(centre + scale * point, limits=not self.wired)
         after, y = self.plant.lower_step(jets, self.held, range(n_inputs))
         newest: list[Element] = [after[at] for at in self.positions]
-        return jets.add("drift", newest, range(n_inputs, len(point)), -1), jets.dense(y)
+        drift, columns = jets.add("drift", newest, range(n_inputs, len(point)), -1), np.concatenate([[1.0], scale])
+        return drift * columns / scale[n_inputs:, None], jets.dense(y) * columns
 
     def integrators(self) -> list[int]:
         """The signals that nothing pulls back to a level: neither they themselves, nor others that they act on."""
-        n_inputs = self.plant.n_inputs
-        slopes = self.step(np.full(n_inputs + len(self.positions), _GENERIC))[0][:, 1 + n_inputs :]
-        acts = np.abs(slopes) > _ROUNDING
+        acts = ~(np.abs(self._slopes[:, self.plant.n_inputs :]) <= _ROUNDING)
         _, loops = connected_components(sparse.csr_array(acts), connection="strong")
         found = np.flatnonzero((np.bincount(loops)[loops] == 1) & ~acts.diagonal()).tolist()
         return sorted({*found, *(self.plant.integrating if self.wired else ())})
+
+    def constants(self) -> list[int]:
+        """The integrators of nothing, such as a parameter of each experiment."""
+        return np.flatnonzero(~self._slopes.any(axis=1)).tolist()
 
     def identity(self, signal: int) -> Hashable:
         """Equal for the same quantity in different members, which a network's hidden states never are."""
@@ -82,16 +98,19 @@ class Balance:
         self.inputs, self.shared = slice(0, n_inputs), slice(n_inputs, n_inputs + len(shared))
         self.size = self.shared.stop
         self._unknowns = []  # by member: the level of each of its own unknowns
+        self._constants: list[int] = []
         held: dict[int, int] = {}
         for each, (member, share) in zip(self._members, shares(model), strict=True):
             places = {signal: n_inputs + shared.index(each.identity(signal)) for signal in each.integrators()}
             own = [*range(n_inputs), *(places.get(at, -1) for at in range(len(each.positions)))]
             own = [self._new_level() if level < 0 else level for level in own]
             self._unknowns.append(np.array(own, dtype=np.int64))
+            self._constants += [own[n_inputs + signal] for signal in each.constants()]
             pairs = zip(member.plant_positions, each.held, strict=True)
             held |= {share[at]: own[unknown] for at, unknown in pairs if unknown is not None}
         cells = np.array([list(held), list(held.values())], dtype=np.int64)  # residuals and disturbances hold zero
         self._spread = sparse.csr_array((np.ones(len(held)), tuple(cells)), (model.program.state_size, self.size))
+        self._centre, self._scale = np.hstack([_units(member) for member in model.members])
         self._sharers = np.bincount(np.concatenate(self._unknowns), minlength=self.size)
 
     def _new_level(self) -> int:
@@ -99,11 +118,11 @@ class Balance:
         return self.size - 1
 
     def state(self, levels: Array) -> Array:
-        return self._spread @ levels
+        return self._centre + self._scale * (self._spread @ levels)
 
     def levels(self, state: Array) -> Array:
         """The mean of each delay line; zero for an input that has none."""
-        return state @ self._spread / np.maximum(self._spread.sum(axis=0), 1)
+        return (state - self._centre) / self._scale @ self._spread / np.maximum(self._spread.sum(axis=0), 1)
 
     def step(self, levels: Array) -> tuple[Array, Array]:
         """Jets of how far a step moves each level, and of the outputs."""
@@ -141,9 +160,9 @@ class Balance:
         Without a target, the inputs and integrators are held. With one they are free, and the outputs that are
         not NaN in it must meet it.
         """
-        free = slice(self.shared.stop if target is None else 0, None)
+        free = np.setdiff1d(np.arange(self.shared.stop if target is None else 0, self.size), self._constants)
         levels = start.copy()
-        if not len(levels[free]):
+        if not len(free):
             return levels, 0.0
 
         def equations(unknowns: Array) -> Array:

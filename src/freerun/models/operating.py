@@ -100,6 +100,8 @@ def steady_input(model: Ensemble, y: Any, near: Any) -> SteadyState:
         raise OptionError("the model has no inputs to choose; steady_state() gives its equilibrium")
     if np.isnan(y).all():
         raise OptionError("steady_input needs a value for at least one output")
+    if model.bounds is not None and ((y < model.bounds[0]) | (y > model.bounds[1])).any():
+        raise OptionError(f"y = {_listed(y)} lies outside the bounds that the model was fitted with")
     target, (offset, scale) = _scaled(model, y, "output"), scaling(model, "input")
     reasons = []
     for start in _starts_towards(balance, near, y):
@@ -174,7 +176,8 @@ def _refuse_drift(balance: Balance, levels: Array, u: Array) -> None:
 def _found(balance: Balance, levels: Array, u: Array) -> SteadyState:
     model, state = balance.model, balance.state(levels)
     offset, scale = scaling(model, "output")
-    return SteadyState(state, u, offset + scale * balance.outputs(levels), _is_stable(model, state, u))
+    y = offset + scale * balance.outputs(levels)
+    return SteadyState(state, u, y if model.bounds is None else y.clip(*model.bounds), _is_stable(model, state, u))
 
 
 def _is_stable(model: Ensemble, state: Array, u: Array) -> bool:

@@ -25,6 +25,7 @@ _SETTLED = 0.02  # of a response's size
 _FAINT = 0.05  # of an output's largest response: less than this need not settle by its own measure
 _FIRST_LENGTH = 256  # samples
 _MAX_NUMBERS = 4_000_000  # in all the responses of one model
+_SLOWEST = 50_000  # samples
 _SHORTEST = 20  # samples
 
 
@@ -131,8 +132,8 @@ def settled_responses(plant: Ensemble, state: Array, u: Array, changes: Array) -
         still_rising = np.abs(slopes[-1]) > np.abs(slopes).max(axis=0) / 2
         ramps = still_rising & (level_settling > ends // 2) & (slope_settling < ends // 2)
         settling = np.where(ramps, slope_settling, level_settling)
-        # A slow lag begins like a ramp, so one is believed only at the greatest length, or if the model says so.
-        declared = np.isin(plant.output_names, plant.integrating)[:, None]
+        # A slow lag begins like a ramp, so one is believed only after a long time, or if the model says so.
+        declared = np.isin(plant.output_names, plant.integrating)[:, None] | (length > _SLOWEST)
         known = (ends < length) | ((settling < length // 3) & (declared | ~ramps))
         if known.all() or 4 * length * (len(changes) + 1) * max(len(u), y.shape[1]) > _MAX_NUMBERS:
             return y, ramps, settling

@@ -1,0 +1,1 @@
+"""The compiled part of the controller: one call estimates the state and solves for the plan."""
