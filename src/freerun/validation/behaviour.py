@@ -12,7 +12,7 @@ from freerun.models.operating import operating_state
 from freerun.models.steps import settled_responses
 
 _LEVELS = 17
-_SHORTEST = 10  # samples
+_SHORTEST, _UNSETTLED = 10, 200  # samples that are shown at least, and of a response that never settles
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,8 @@ def sweep(model: Model, input_range: Array, channel: int) -> Sweep:
     state = operating_state(plant, middle)
     changes, ramps, settling = settled_responses(plant, state, middle, steps)
     settles = ~ramps.any(axis=1, keepdims=True) & (settling < 0.75 * len(changes))
+    settles[:, _LEVELS // 2] = np.delete(settles, _LEVELS // 2, axis=1).any(axis=1)  # no step at all proves nothing
     steady = np.where(settles, plant.stepper(state).step(middle)[:, None] + changes[-1], np.nan)
     shown = settling[np.logical_or(settles, ramps)]
-    duration = max(int(1.3 * np.quantile(shown, 0.9)), _SHORTEST) if len(shown) else 10 * _SHORTEST
+    duration = max(int(1.3 * np.quantile(shown, 0.9)), _SHORTEST) if len(shown) else _UNSETTLED
     return Sweep(levels, changes[:duration], steady)

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, NullLocator
 
-from freerun.data.plotting import Timeline, distinct_labels, name_axes
+from freerun.data.plotting import GREY, Timeline, distinct_labels, name_axes
 from freerun.errors import OptionError
 from freerun.models.model import Model
 from freerun.validation.behaviour import Sweep, sweep
@@ -74,6 +74,7 @@ def steps(case: Case, sweeps: Sequence[Sweep]) -> Figure:
                 timeline.trace(ax, each.changes[:, output, level], color=colour, linewidth=1.4)
                 for level, colour in _STEPS.items()
             ]
+            ax.axhline(0, color=GREY, linewidth=0.6)
         for line, level in zip(lines, _STEPS, strict=True):
             line.set_label(f"{_value(start, each)} → {_value(each.levels[level], each)}")
         above = {"loc": "upper center", "bbox_transform": figure.transFigure, "handlelength": 1.2, "columnspacing": 1}
