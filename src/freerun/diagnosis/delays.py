@@ -80,7 +80,9 @@ def dead_times(record: Record, feedback: Feedback | None = None) -> dict[int, in
             found = {channel: lags.start for channel, lags in far.items()} | later
     # A slow effect may show in block means alone, which cannot time it. A few moves cannot prove an input idle.
     seldom = [channel for channel, count in enumerate(count_moves(record)) if 0 < count < FEWEST_MOVES]
-    acting = {channel: earliest[channel] for channel in (*peaks, *feedback.inputs, *seldom)}
+    usual = int(np.median(list(found.values()) or [0]))  # an input that cannot be timed is likeliest like the others
+    acting = dict.fromkeys(seldom, usual) | {channel: earliest[channel] for channel in feedback.inputs}
+    acting = {channel: earliest[channel] for channel in peaks} | acting
     return dict(sorted((acting | found | dict.fromkeys(feedback.unexcited, 1)).items()))
 
 

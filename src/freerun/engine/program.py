@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -97,7 +97,8 @@ class Program:
 
     def with_parameters(self, parameters: Array) -> Program:
         """Replaces the first member's, which is far cheaper than packing anew."""
-        changed = replace(self, values=self.values.copy())
+        sizes = self.state_size, self.work_size, self.tape_size
+        changed = Program(self.networks, self.plans, self.values.copy(), self.scaling, *sizes)
         changed.parameters[:] = parameters
         return changed
 

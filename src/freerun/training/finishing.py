@@ -10,6 +10,7 @@ import numpy as np
 from freerun.models.dynamics import Dynamics
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Task
+from freerun.training.estimation.disturbance import offset_free
 from freerun.training.estimation.estimate import estimate
 from freerun.training.folds import NO_STRETCHES, without_each_part
 from freerun.training.runtime.budget import Stage, affordable
@@ -83,4 +84,6 @@ def _trained_on(candidate: Candidate, data: Dataset, task: Task, iterations: int
 
 
 def _deployed(candidate: Candidate, data: Dataset, task: Task) -> Dynamics:
-    return candidate.form.deployed(candidate, data, task)
+    return candidate.form.deployed(
+        candidate, data, replace(task, disturbance=task.disturbance and offset_free(task.disturbance))
+    )

@@ -151,6 +151,7 @@ def _task(data: Dataset, screening: Screening, model: Model | None, options: Opt
         options.max_iterations,
         EFFORTS[options.effort],
         times,
+        controlled=screening.controlled,
         constraints=(*gains, *filter(None, [anchor])),
     )
 

@@ -39,6 +39,7 @@ class Task:
     time_constants: Array = field(default_factory=lambda: np.zeros(1))  # each output's slowest, in samples
     disturbance: Disturbance | None = None  # errors count after its whitening filter
     constraints: tuple[Constraint, ...] = ()
+    controlled: tuple[int, ...] = ()  # inputs that react to the outputs
 
     @property
     def time_constant(self) -> float:

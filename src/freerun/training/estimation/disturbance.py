@@ -7,6 +7,7 @@ On an integrating output the wandering and the colour act on the rate, since a c
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,12 +17,14 @@ from freerun.arrays import Array
 from freerun.models.disturbance import Disturbance
 from freerun.training.estimation.whitening import Cells, Whitener
 
-_COLOUR_ORDER = 3  # a first-order load behind a second-order plant
+# Three poles hold a first-order load behind a second-order plant.
+_COLOURS = [1.0, 0.01, 0.01], [2.5, 0.01, 0.01], [2.5, -1.0, 0.01], [3.5, -2.0, 0.5], [4.0, -3.0, 1.0]  # first guesses
+_COLOUR_SIZES = -9.0, -5.0, -1.0, 3.0
 _MOST_CELLS = 6000
 _FEWEST_CELLS = 30
 _LOG_RATIO_LIMIT = 22.0  # of any variance to the sensor's
-_CORRELATION_LIMIT = 4.5  # its tanh is the largest partial autocorrelation
-_EVALUATIONS = 15
+_CORRELATION_LIMIT = 5.0  # its tanh is the largest partial autocorrelation
+_EVALUATIONS = 12
 _FORGETTING = 300  # samples in which a level takes up a lasting error, at the latest
 
 
@@ -62,13 +65,6 @@ class _Shape:
         transition, process, initial = self.matrices()
         return Disturbance(transition[None], process[None], initial[None], np.ones(1))
 
-    def offset_free(self) -> _Shape:
-        """With enough wandering that a constant load leaves no lasting error."""
-        weights = _autoregression(np.array(self.correlations))[0]
-        slow_colour = self.colour / (1 - weights.sum()) ** 2
-        slow_noise = _FORGETTING**-2 if self.integrating else 1.0
-        return replace(self, wander=max(self.wander, (slow_noise + min(slow_colour, self.offset)) / _FORGETTING**2))
-
 
 def _autoregression(correlations: Array) -> tuple[Array, Array]:
     """Its weights, and its autocovariances under noise of unit variance (the Levinson-Durbin recursion)."""
@@ -81,10 +77,15 @@ def _autoregression(correlations: Array) -> tuple[Array, Array]:
 
 
 class _Likelihood:
-    """Of one output's errors, with the sensor's variance concentrated out."""
+    """Of one output's errors, with the sensor's variance and the weights of some regressors concentrated out.
 
-    def __init__(self, errors: Array, cells: Cells, integrating: bool) -> None:
-        self._errors, self._cells, self._waits, self._integrating = errors, cells, cells.waits(), integrating
+    The regressors stand for corrections to the plant. Without them the disturbance would take on the plant model's
+    bias, and fitting the two in turns would hardly move either.
+    """
+
+    def __init__(self, errors: Array, regressors: Array, cells: Cells, integrating: bool) -> None:
+        self._table, self._cells, self._waits = np.column_stack([errors, regressors]), cells, cells.waits()
+        self._integrating = integrating
         self._offset_over_step = np.mean(errors**2) / (np.mean(np.diff(errors) ** 2) / 2 + 1e-300)
 
     def shape(self, x: Array) -> _Shape:
@@ -95,7 +96,12 @@ class _Likelihood:
 
     def _standardised(self, shape: _Shape) -> tuple[Array, float]:
         whitener = Whitener(shape.alone(), self._cells, self._waits)
-        innovations = whitener.innovations(self._errors) / np.sqrt(whitener.variances.min())
+        table = next(whitener.rows([self._table.copy()])) / np.sqrt(whitener.variances.min())
+        innovations, regressors = table[:, 0], table[:, 1:]
+        if regressors.size:
+            gram = regressors.T @ regressors
+            gram[np.diag_indices_from(gram)] += 1e-9 * gram.diagonal() + 1e-300
+            innovations = innovations - regressors @ np.linalg.solve(gram, innovations @ regressors)
         return innovations, float(np.exp(np.log(whitener.variances).mean() / 2))
 
     def residuals(self, x: Array) -> Array:
@@ -103,54 +109,76 @@ class _Likelihood:
         innovations, mean_spread = self._standardised(self.shape(x))
         return innovations * mean_spread
 
+    def squares(self, x: Array) -> float:
+        return float(np.sum(self.residuals(x) ** 2))
+
     def sensor_variance(self, shape: _Shape) -> float:
         return float(np.mean(self._standardised(shape)[0] ** 2)) + 1e-24
 
-    def maximised(self, *starts: list[float]) -> Array:
-        x = min(map(np.array, starts), key=lambda start: np.sum(self.residuals(start) ** 2))
-        if not len(x):
-            return x
-        limits = np.where(np.arange(len(x)) < 2, _LOG_RATIO_LIMIT, _CORRELATION_LIMIT)
-        unit = np.linalg.norm(self.residuals(x)) + 1e-300
-        return least_squares(
-            lambda x: self.residuals(x) / unit, x, bounds=(-limits, limits), diff_step=1e-5, ftol=1e-4, gtol=None,
-            max_nfev=_EVALUATIONS,
+    def maximised(self, starts: list[list[float]], held: int = 0) -> Array:
+        """From the best of these starts, whose first `held` numbers stay as they are."""
+        start = min(map(np.array, starts), key=self.squares)
+        limits = np.where(np.arange(len(start)) < 2, _LOG_RATIO_LIMIT, _CORRELATION_LIMIT)[held:]
+        unit = np.sqrt(self.squares(start)) + 1e-300
+        moved = least_squares(
+            lambda x: self.residuals(np.r_[start[:held], x]) / unit, start[held:].clip(0.1 - limits, limits - 0.1),
+            bounds=(-limits, limits), diff_step=1e-5, ftol=1e-4, gtol=1e-12, max_nfev=_EVALUATIONS,
         ).x  # fmt: skip
+        return np.r_[start[:held], moved]
 
     def schwarz(self, squares: float, n_parameters: int) -> float:
-        count = len(self._errors)
+        count = len(self._table)
         return float(count * np.log(squares + 1e-300) + n_parameters * np.log(count))
 
 
-def _fitted(errors: Array, cells: Cells, integrating: bool) -> tuple[_Shape, float, bool]:
+def _fitted(errors: Array, regressors: Array, cells: Cells, integrating: bool) -> tuple[_Shape, float, bool]:
     """The shape that Schwarz's criterion prefers, the sensor's variance, and whether white noise would not do."""
-    if len(errors) < _FEWEST_CELLS or not np.diff(errors).any():
+    if len(errors) < _FEWEST_CELLS + 3 * regressors.shape[1] or not np.diff(errors).any():
         return _Shape(integrating, 1.0), float(np.mean(np.r_[errors, 1e-12] ** 2)), False
-    likelihood = _Likelihood(errors, cells, integrating)
-    colours = [[1.0, 0.01, 0.01], [2.5, 0.01, 0.01], [2.5, -1.0, 0.01], [3.5, -2.0, 0.5]]
-    level = likelihood.maximised([-14.0], [-8.0], [-3.0], [2.0])
-    starts = [[min(level[0], size) - 4, size, *colour] for colour in colours for size in (-9.0, -5.0, -1.0, 3.0, 9.0)]
-    options = [np.zeros(0), level, likelihood.maximised(*np.clip(starts, -20, 20).tolist())]
-    criteria = [likelihood.schwarz(np.sum(likelihood.residuals(x) ** 2), 1 + len(x)) for x in options]
+    likelihood = _Likelihood(errors, regressors, cells, integrating)
+    level = likelihood.maximised([[-14.0], [-8.0], [-3.0], [2.0]])
+    coloured = likelihood.maximised([[-np.inf, size, *colour] for colour in _COLOURS for size in _COLOUR_SIZES], held=1)
+    both = likelihood.maximised([[level[0] - less, *coloured[1:]] for less in (0, 3, 6, 12)])
+    options = [np.zeros(0), level, coloured, both]
+    criteria = [likelihood.schwarz(likelihood.squares(x), 1 + int(np.isfinite(x).sum())) for x in options]
     shape = likelihood.shape(options[int(np.argmin(criteria))])
     white = likelihood.schwarz(np.sum((errors - errors.mean()) ** 2), 1)
     return shape, likelihood.sensor_variance(shape), min(criteria) < white
 
 
-def fit_disturbance(errors: Array, cells: Cells, n_outputs: int, integrating: tuple[int, ...]) -> Disturbance | None:
-    """From the errors at these cells. None if every output's are white noise."""
+def fit_disturbance(
+    errors: Array, cells: Cells, regressors: Sequence[Array], integrating: tuple[int, ...]
+) -> Disturbance | None:
+    """From the errors at these cells. Each output's regressors have a row for each of its cells.
+
+    None if every output's errors are white noise.
+    """
     fits = []
-    for output in range(n_outputs):
+    for output, columns in enumerate(regressors):
         own = np.flatnonzero(cells.outputs == output)[:_MOST_CELLS]
         alone = Cells(cells.rows[own], np.zeros(len(own), dtype=np.int64), cells.segments[own])
-        fits.append(_fitted(errors[own], alone, output in integrating))
+        fits.append(_fitted(errors[own], columns[: len(own)], alone, output in integrating))
     shapes, variances, needed = zip(*fits, strict=True)
     if not any(needed):
         return None
-    each = [shape.offset_free().matrices() for shape in shapes]
+    each = [shape.matrices() for shape in shapes]
     order = max(len(matrices[0]) for matrices in each)
     transition, process, initial = (
         np.array([np.pad(matrix, (0, order - len(matrix))) for matrix in kind]) for kind in zip(*each, strict=True)
     )
     sensor = np.array(variances)
     return Disturbance(transition, process * sensor[:, None, None], initial * sensor[:, None, None], sensor)
+
+
+def offset_free(disturbance: Disturbance) -> Disturbance:
+    """With enough wandering that a constant load leaves no lasting error, whether or not the log showed one.
+
+    The wandering that is added has half the disturbance's own power at the frequency of `_FORGETTING`.
+    """
+    process, frequency = disturbance.process.copy(), 1 / _FORGETTING
+    for own, transition, sensor in zip(process, disturbance.transition, disturbance.sensor, strict=True):
+        response = np.linalg.inv(np.exp(1j * frequency) * np.eye(len(own)) - transition)[0]
+        power = (response @ own @ response.conj()).real + sensor
+        wandering = int(len(own) > 1 and (transition[1] == np.eye(len(own))[1]).all())  # the rate, if it has one
+        own[wandering, wandering] += power / 2 / abs(response[wandering]) ** 2
+    return replace(disturbance, process=process)

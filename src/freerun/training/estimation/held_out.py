@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from freerun.arrays import Array, Indices
+from freerun.arrays import Array, Indices, Mask
 from freerun.engine.segments import Segments
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Task
@@ -20,6 +20,7 @@ from freerun.training.estimation.objectives import (
 )
 from freerun.training.estimation.whitening import Cells, Whitener
 
+_NUDGE, _FORGOTTEN = 0.1, 1e-4
 WORST = 100.0  # a diverged run's error, in units of the outputs' spread
 
 
@@ -28,7 +29,20 @@ def starting_states(candidate: Candidate, data: Dataset, task: Task, stretches: 
     start = np.minimum(stretches.first + candidate.recipe.history, stretches.free)
     states = candidate.form.states_before(candidate, data, task, stretches.first, start)
     openings = Segments.free_run(start, stretches.free)
-    return start, settled(candidate, data, task, openings, states, fitted_positions(candidate, None))
+    if len(open_ := np.flatnonzero(_remembered(candidate, data, openings, states))):
+        states[open_] = settled(
+            candidate, data, task, openings[open_], states[open_], fitted_positions(candidate, None)
+        )
+    return start, states
+
+
+def _remembered(candidate: Candidate, data: Dataset, openings: Segments, states: Array) -> Mask:
+    """Whether the end of each opening still depends on its starting state. If not, fitting that is wasted work."""
+    nudged = states.copy()
+    nudged[:, fitted_positions(candidate, None)] += _NUDGE
+    twice = Segments(np.vstack([openings.bounds] * 2))
+    ends = candidate.member.program.run(data.u, data.y, twice, np.vstack([states, nudged])).states
+    return ~(np.abs(ends[: len(states)] - ends[len(states) :]).max(axis=1, initial=0) < _FORGOTTEN * _NUDGE)
 
 
 def free_run_errors(candidate: Candidate, data: Dataset, task: Task, stretches: Segments) -> tuple[Array, Cells]:

@@ -58,7 +58,7 @@ def settled(
     minimiser = Minimiser(problem, problem.start, problem.start, damping=1e-12)
     # Where an opening says little of a state, the guess holds within the state's own range.
     minimiser.precision += min(float(np.mean(minimiser.residuals**2)), 1e-3) + 1e-12
-    return problem.unpack(minimiser.run(steps=3, least_fall=0.1))[1]
+    return problem.unpack(minimiser.run(steps=3, least_fall=0.3))[1]
 
 
 def simulation_error(candidate: Candidate, data: Dataset, task: Task, horizon: int | None) -> Problem:

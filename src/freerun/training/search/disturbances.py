@@ -1,17 +1,19 @@
 """Deciding whether a log needs a disturbance model, and fitting it in turns with the plant.
 
-Under feedback it always does, since a held-out free run would reward the controller's inverse. Otherwise the pilots
-train with and without it, and compete on forecasts of held-out data: where the errors are the model's own, as in a
-laboratory, whitening them only costs accuracy.
+Under feedback it always does, since a held-out free run would reward the controller's inverse. Otherwise the errors
+must last, and the pilots then train with and without it and compete on forecasts of held-out data. Where the errors
+are the model's own, as in a laboratory, whitening them only costs accuracy.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import solve_banded
 
+from freerun.arrays import Array
 from freerun.models.disturbance import Disturbance
 from freerun.training.estimation.candidate import Candidate, Task
 from freerun.training.estimation.disturbance import fit_disturbance
@@ -21,11 +23,15 @@ from freerun.training.folds import all_of
 from freerun.training.search.baselines import long_regression
 from freerun.training.search.choices import Networks
 from freerun.training.search.scoring import Score, is_better
-from freerun.training.search.screening import response_times
-from freerun.training.search.selection import best_first, best_sound
+from freerun.training.search.screening import Outputs, response_times
+from freerun.training.search.selection import best_first, best_sound, of_one_kind
 from freerun.training.search.trials import Entry, Pool, judged_on
 
 _WINDOW, _BETWEEN_WINDOWS = 200, 50  # rows that are forecast, and rows that are then measured
+_POLES = np.exp(-1 / np.array([2.0, 5.0, 12.0, 30.0, 80.0, 300.0]))
+_MOST_CORRECTED = 5  # inputs
+_LASTING = 0.95  # a disturbance that removes less of a forecast's error is not worth training with
+_DECISIVE = 0.7  # and one that removes this much needs no test
 
 
 def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[Pool], Pool]) -> Pool:
@@ -33,15 +39,18 @@ def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[P
     task = empty.task
     if task.horizon or task.clock.expired():  # a model that is trained to predict has its own noise model
         return pilot(empty)
-    if networks.screening.controlled:
+    if task.controlled:
         disturbance = _unexplained_by(long_regression(networks, task).begin(empty.data, task), empty)
-        return _refined(pilot(empty.anew(replace(task, disturbance=disturbance))))
+        return _refined(pilot(empty.anew(replace(task, disturbance=disturbance))), networks)
     plain = pilot(empty)
-    disturbance = _unexplained_by(_first_candidate(_best(plain)), plain)
-    if disturbance is None or task.clock.expired():
+    if (disturbance := _unexplained_by(_first_candidate(_best(plain)), plain)) is None:
         return plain
-    whitened = _refined(pilot(plain.anew(replace(task, disturbance=disturbance))))
-    if not task.clock.expired() and _forecasts_better(whitened, plain):
+    without = _forecast_score(plain, None)
+    if task.clock.expired() or _forecast_score(plain, disturbance).error > _LASTING * without.error:
+        return plain
+    whitened = _refined(pilot(plain.anew(replace(task, disturbance=disturbance))), networks)
+    with_it = _forecast_score(whitened, whitened.task.disturbance)
+    if with_it.error < _DECISIVE * without.error or is_better(with_it, without, whitened.task.time_constant):
         return whitened
     plain.spent = whitened.spent
     return plain
@@ -55,12 +64,34 @@ def refitted_task(pool: Pool, candidate: Candidate) -> Task:
 
 
 def _unexplained_by(candidate: Candidate, pool: Pool) -> Disturbance | None:
-    errors, cells = free_run_errors(candidate, pool.data, pool.task, all_of(pool.data, candidate.recipe.history))
-    return fit_disturbance(errors, cells, len(pool.data.outputs), candidate.recipe.integrating)
+    data, integrating = pool.data, candidate.recipe.integrating
+    stretches = all_of(data, candidate.recipe.history)
+    errors, cells = free_run_errors(candidate, data, pool.task, stretches)
+    rows = stretches.stepped_rows
+    filtered = _through_lags(data.u[rows][:, list(pool.task.controlled[:_MOST_CORRECTED])])
+    regressors = []
+    for output in range(len(data.outputs)):
+        own = cells.outputs == output
+        columns = np.column_stack([filtered, np.ones(len(rows))]).cumsum(axis=0) if output in integrating else filtered
+        response = data.y[cells.rows[own], output] - errors[own]
+        regressors.append(
+            np.column_stack([columns[np.searchsorted(rows, cells.rows[own])], *[response] * bool(filtered.size)])
+        )
+    return fit_disturbance(errors, cells, regressors, integrating)
 
 
-def _best(pool: Pool) -> Entry:
+def _through_lags(u: Array) -> Array:
+    """Responses whose sums can mimic most plants. None reads the present input, which a controller has just set."""
+    if not u.size:
+        return u
+    delayed = [np.vstack([np.zeros((lag, u.shape[1])), u - u[0]])[: len(u)] for lag in (1, 2, 3)]
+    bands = (np.repeat([[1.0], [-pole]], len(u), axis=1) for pole in _POLES)
+    return np.hstack([*delayed, *(solve_banded((1, 0), band, delayed[0]) for band in bands)])
+
+
+def _best(pool: Pool, kinds: Sequence[Outputs] = ()) -> Entry:
     entries = [entry for recipe, entry in pool.entries.items() if pool.may_win(recipe)] or list(pool.entries.values())
+    entries = of_one_kind(pool, entries, kinds)
     return best_sound(pool, entries) or best_first(pool, entries)[0]
 
 
@@ -68,19 +99,14 @@ def _first_candidate(entry: Entry) -> Candidate:
     return next(iter(entry.trials.values())).candidate
 
 
-def _refined(pool: Pool) -> Pool:
+def _refined(pool: Pool, networks: Networks) -> Pool:
     """The second turn: the disturbance, and the plant's time constants, as the best pilots show them."""
     if pool.task.disturbance is None:
         return pool
     stable = [entry for recipe, entry in pool.entries.items() if recipe.linear and not recipe.integrating]
     times = response_times(_first_candidate(best_first(pool, stable)[0]).member, pool.data)
-    return pool.rescored(replace(refitted_task(pool, _first_candidate(_best(pool))), time_constants=times))
-
-
-def _forecasts_better(whitened: Pool, plain: Pool) -> bool:
-    disturbance = whitened.task.disturbance
-    with_it, without = _forecast_score(whitened, disturbance), _forecast_score(plain, None)
-    return is_better(with_it, without, whitened.task.time_constant)
+    best = _best(pool, networks.integrating_sets(replace(pool.task, time_constants=times)))
+    return pool.rescored(replace(refitted_task(pool, _first_candidate(best)), time_constants=times))
 
 
 def _forecast_score(pool: Pool, disturbance: Disturbance | None) -> Score:

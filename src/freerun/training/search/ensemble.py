@@ -54,7 +54,8 @@ def fewest_alike(responses: Array, error: float) -> tuple[int, ...]:
         squares = products[sets[:, :, None], sets[:, None, :]].mean(axis=(1, 2))
         if squares.min() <= tolerance**2:
             break
-    return tuple(sets[squares.argmin()].tolist())
+    best = 0 if squares[0] <= tolerance**2 else squares.argmin()  # the first had the best held-out errors
+    return tuple(sets[best].tolist())
 
 
 def responses_of(candidates: Sequence[Candidate], pool: Pool) -> Array:

@@ -17,7 +17,7 @@ _RUNGS, _RUNGS_WITH_FOLDS = (8, 4, 2), (5,)  # how many go on, in each fold
 _FIRST_TRAININGS, _FIRST_TRAININGS_OF_A_SLOW_PLANT = 150, 30  # that a search's budget pays for, at least
 _CURRICULUM_ITERATIONS, _FIRST_ITERATIONS, _LINEAR_ITERATIONS = 36, 30, 20
 _LATER_ITERATIONS = (30, 100)
-_MEASUREMENTS_PER_WEIGHT = 2.25
+MEASUREMENTS_PER_WEIGHT = 2.25
 _FEWEST_PER_ROUND = 4
 _MOST_PASSED_OVER = 30
 
@@ -70,7 +70,7 @@ def screen(pool: Pool, recipes: Iterable[Recipe], share: float) -> None:
         if (
             is_new
             and work <= min(left, share / _FEWEST_PER_ROUND)
-            and pool.has_data_for(recipe, _MEASUREMENTS_PER_WEIGHT)
+            and pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT)
         ):
             jobs[recipe] = [Job(recipe, fold, stages) for fold in folds]
             left -= work

@@ -10,9 +10,10 @@ import numpy as np
 
 from freerun.models.structures import NARX, StateSpace
 from freerun.training.estimation.candidate import Recipe, Task
+from freerun.training.runtime.budget import work_of
 from freerun.training.search.baselines import SEASONAL_REACH
 from freerun.training.search.choices import Choice, Networks
-from freerun.training.search.halving import first_stages
+from freerun.training.search.halving import MEASUREMENTS_PER_WEIGHT, first_stages
 from freerun.training.search.sampler import Sampler, plain_choice
 from freerun.training.search.screening import Outputs
 from freerun.training.search.selection import Selection, choose, of_one_kind, simplest_of_the_best
@@ -21,6 +22,7 @@ from freerun.training.search.trials import Entry, Job, Pool
 
 _LINEAR_ORDERS = {StateSpace: (1, 2, 3, 4, 6, 8, 12, 16, 20, 28), NARX: (1, 2, 3, 4, 6)}
 _PILOT_ORDERS = {StateSpace: (2, 4), NARX: (2,)}
+_PILOT_SHARE = 0.08  # of the budget, for each
 _PARENTS = 4
 _DECISIVE = 1.8  # a ratio of errors
 
@@ -62,7 +64,11 @@ class OpenSpace(Space):
         )
         recipes = list(dict.fromkeys(self._proposed(choices, pool)))
         owed = recipes[:1] if networks.structure or networks.screening.integrating or pool.task.constraints else []
-        return [recipe for recipe in recipes if pool.has_data_for(recipe, 2.25)] or owed
+        fitting = [recipe for recipe in recipes if pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT)]
+        most = _PILOT_SHARE * pool.budget / len(pool.folds)
+        return (
+            [recipe for recipe in fitting if work_of(recipe, first_stages(recipe, pool)) <= most] or fitting[:1] or owed
+        )
 
     def select(self, pool: Pool, size: int | None) -> Selection:
         while size and (missing := size - sum(len(entry.trials) for entry in self._eligible(pool))) > 0:

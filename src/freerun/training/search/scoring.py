@@ -11,7 +11,7 @@ import numpy as np
 from freerun.arrays import Array
 from freerun.training.estimation.held_out import WORST
 
-CLEARLY, PROBABLY = 2.0, 1.0  # standard errors
+CLEARLY, PROBABLY = 1.5, 1.0  # standard errors
 MOST_BLOCKS, _FEWEST_BLOCKS = 24, 8
 _TIME_CONSTANTS_PER_BLOCK = 2
 _EXACT = 1e-7  # errors below this cannot be told apart
@@ -63,12 +63,12 @@ def independent_blocks(rows: float, correlation_time: float) -> int:
 
 
 def is_better(challenger: Score, holder: Score, correlation_time: float, margin: float = CLEARLY) -> bool:
-    """A paired t-test on the logarithms of their errors, over blocks of the same held-out rows."""
+    """A paired t-test on their errors, over blocks of the same held-out rows."""
     if challenger.error + _EXACT >= holder.error:
         return False
     blocks = independent_blocks(holder.counts.max(axis=1).sum(), correlation_time)
-    new, old = (score.in_blocks(blocks).block_errors + _EXACT for score in (challenger, holder))
-    gains = np.log(old / new)
+    new, old = (score.in_blocks(blocks).block_errors for score in (challenger, holder))
+    gains = old - new
     if len(gains) < 2:
         return False
     return bool(gains.mean() > margin * gains.std(ddof=1) / np.sqrt(len(gains)))
