@@ -173,12 +173,13 @@ def fit_disturbance(
 def offset_free(disturbance: Disturbance) -> Disturbance:
     """With enough wandering that a constant load leaves no lasting error, whether or not the log showed one.
 
-    The wandering that is added has half the disturbance's own power at the frequency of `_FORGETTING`.
+    What is added has at most half the disturbance's own power, at any frequency above that of `_FORGETTING`.
     """
-    process, frequency = disturbance.process.copy(), 1 / _FORGETTING
+    process, shifts = disturbance.process.copy(), np.exp(1j * np.geomspace(1 / _FORGETTING, np.pi, 12))
     for own, transition, sensor in zip(process, disturbance.transition, disturbance.sensor, strict=True):
-        response = np.linalg.inv(np.exp(1j * frequency) * np.eye(len(own)) - transition)[0]
-        power = (response @ own @ response.conj()).real + sensor
-        wandering = int(len(own) > 1 and (transition[1] == np.eye(len(own))[1]).all())  # the rate, if it has one
-        own[wandering, wandering] += power / 2 / abs(response[wandering]) ** 2
+        identity = np.eye(len(own))
+        responses = np.linalg.inv(shifts[:, None, None] * identity - transition)[:, 0]
+        powers = np.einsum("fi,ij,fj->f", responses, own, responses.conj()).real + sensor
+        wandering = int(len(own) > 1 and (transition[1] == identity[1]).all())  # the rate, if it has one
+        own[wandering, wandering] += (powers / np.abs(responses[:, wandering]) ** 2).min() / 2
     return replace(disturbance, process=process)

@@ -31,7 +31,7 @@ _WINDOW, _BETWEEN_WINDOWS = 200, 50  # rows that are forecast, and rows that are
 _POLES = np.exp(-1 / np.array([2.0, 5.0, 12.0, 30.0, 80.0, 300.0]))
 _MOST_CORRECTED = 5  # inputs
 _LASTING = 0.95  # a disturbance that removes less of a forecast's error is not worth training with
-_DECISIVE = 0.7  # and one that removes this much needs no test
+_DECISIVE = 0.85  # and one that removes this much needs no test
 
 
 def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[Pool], Pool]) -> Pool:
