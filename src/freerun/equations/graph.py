@@ -39,7 +39,7 @@ ARITY = {name: getattr(function, "nin", 3) for name, function in PRIMITIVES.item
 
 
 class Node(NamedTuple):
-    """A primitive of earlier nodes; or else a "constant", the "argument" at a position, or a numbered "network"."""
+    """A primitive of earlier nodes; or else a "constant", an "argument", or a numbered "network" or "switch"."""
 
     operation: str
     operands: tuple[int, ...] = ()
@@ -57,6 +57,9 @@ class Function:
     @cached_property
     def read_arguments(self) -> frozenset[int]:
         return frozenset(int(node.value) for node in self.nodes if node.operation == "argument")
+
+    def count(self, operation: str) -> int:
+        return sum(node.operation == operation for node in self.nodes)
 
     def interpret(
         self, arguments: Sequence[Value], compute: Callable[[Node, list[Value]], Value], repeats: int = 1

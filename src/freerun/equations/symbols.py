@@ -144,8 +144,9 @@ def _power(base: Any, exponent: Any) -> Any:
 
 
 def _arctan2(y: Any, x: Any) -> Any:
-    steep = np.where(y < 0, -np.pi / 2, np.pi / 2) - np.arctan(x / y)
-    flat = np.arctan(y / x) + np.where(x < 0, np.where(y < 0, -np.pi, np.pi), 0.0)
+    across, along = np.arctan(x / y), np.arctan(y / x)
+    steep = where(y < 0, -np.pi / 2 - across, np.pi / 2 - across)
+    flat = where(x < 0, where(y < 0, along - np.pi, along + np.pi), along)
     return where(abs(y) > abs(x), steep, where(x == 0, 0.0, flat))
 
 
@@ -190,9 +191,9 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: partial(primitive, name) for name
     "fabs": abs,
     "square": lambda a: a * a,
     "reciprocal": lambda a: 1.0 / a,
-    "sign": lambda a: where(a > 0, 1.0, where(a < 0, -1.0, 0.0)),
+    "sign": lambda a: (a > 0) - (a < 0),
     "copysign": lambda a, b: where(b < 0, -abs(a), abs(a)),
-    "heaviside": lambda a, at_zero: where(a == 0, at_zero, a > 0),
+    "heaviside": lambda a, at_zero: at_zero + (1.0 - at_zero) * (a > 0) - at_zero * (a < 0),
     "greater": lambda a, b: primitive("less", b, a),
     "greater_equal": lambda a, b: primitive("less_equal", b, a),
     "not_equal": lambda a, b: 1.0 - primitive("equal", a, b),
@@ -202,7 +203,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: partial(primitive, name) for name
     "ceil": lambda a: -np.floor(-a),
     "floor_divide": lambda a, b: np.floor(a / b),
     "remainder": lambda a, b: a - b * np.floor(a / b),
-    "cbrt": lambda a: np.sign(a) * abs(a) ** (1 / 3),
+    "cbrt": lambda a: where(a < 0, -((-a) ** (1 / 3)), a ** (1 / 3)),
     "hypot": lambda a, b: np.sqrt(a * a + b * b),
     "exp2": lambda a: np.exp(a * np.log(2)),
     "expm1": lambda a: np.exp(a) - 1.0,
@@ -216,7 +217,7 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: partial(primitive, name) for name
     "arccos": lambda a: _arctan2(np.sqrt(1.0 - a * a), a),
     "sinh": lambda a: 0.5 * (np.exp(a) - np.exp(-a)),
     "cosh": lambda a: 0.5 * (np.exp(a) + np.exp(-a)),
-    "arcsinh": lambda a: where(a < 0, -1.0, 1.0) * np.log(where(a < 0, -a, a) + np.sqrt(a * a + 1.0)),
+    "arcsinh": lambda a: where(a < 0, -np.log(np.hypot(a, 1.0) - a), np.log(np.hypot(a, 1.0) + a)),
     "arccosh": lambda a: np.log(a + np.sqrt(a * a - 1.0)),
     "arctanh": lambda a: 0.5 * np.log((1.0 + a) / (1.0 - a)),
     "deg2rad": lambda a: a * (np.pi / 180),
@@ -224,6 +225,9 @@ UFUNCS: dict[str, Callable[..., Any]] = {name: partial(primitive, name) for name
     "rad2deg": lambda a: a * (180 / np.pi),
     "degrees": lambda a: a * (180 / np.pi),
 }
+
+
+Expansion = Callable[[str, int, list[Symbol]], Any]
 
 
 class Sketch:
@@ -240,22 +244,20 @@ class Sketch:
     def nodes(self, values: Iterable[Any]) -> list[int]:
         return [node_of(self.graph, value) for value in values]
 
-    def network(self, number: int, inputs: Iterable[Any]) -> Symbol:
-        """A call of a network, left as one node."""
-        return Symbol(self.graph, self.graph.add(Node("network", tuple(self.nodes(inputs)), number)))
+    def numbered(self, kind: str, number: int, inputs: Iterable[Any]) -> Symbol:
+        """A "network" or a "switch", left as one node."""
+        return Symbol(self.graph, self.graph.add(Node(kind, tuple(self.nodes(inputs)), number)))
 
-    def call(
-        self, function: Function, arguments: Sequence[Any], network: Callable[[int, list[Symbol]], Any] | None = None
-    ) -> list[Symbol]:
-        """The results of another function. `network` gives a numbered network's value from its inputs."""
-        graph = self.graph
+    def call(self, function: Function, arguments: Sequence[Any], expand: Expansion | None = None) -> list[Symbol]:
+        """The results of another function. `expand` gives the value of a numbered node, which otherwise stays one."""
+        graph, expand = self.graph, expand or self.numbered
 
         def compute(node: Node, operands: list[int]) -> int:
-            if node.operation == "network" and network:
-                return node_of(graph, network(int(node.value), [Symbol(graph, operand) for operand in operands]))
             if node.operation in PRIMITIVES:
                 return graph.apply(node.operation, *operands)
-            return graph.add(node._replace(operands=tuple(operands)))
+            if node.operation == "constant":
+                return graph.add(node)
+            return node_of(graph, expand(node.operation, int(node.value), [Symbol(graph, each) for each in operands]))
 
         return [Symbol(graph, node) for node in function.interpret(self.nodes(arguments), compute)]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,7 @@ from freerun.arrays import Array
 from freerun.capacity import MAX_STATES, MAX_WEIGHTS, whole_number
 from freerun.equations.graph import Function
 from freerun.equations.structure import Parameter, State
+from freerun.equations.switches import ramp
 from freerun.equations.symbols import Sketch, Symbol, clip
 
 
@@ -60,7 +62,7 @@ class System:
     """`function` takes the states, the inputs and the parameters, and gives the derivatives and then the outputs.
 
     From here on, a parameter of each experiment is one more state, which never moves. The *numbers* of a system are
-    the values of all parameters, and then each term's.
+    the values of all parameters, then each term's, and then the width of each switch.
     """
 
     states: tuple[tuple[str, State], ...]
@@ -68,6 +70,7 @@ class System:
     terms: tuple[Term, ...]
     n_inputs: int
     function: Function
+    n_switches: int
 
     def __post_init__(self) -> None:
         whole_number("the number of states and parameters of each experiment", self.n_states, 1, MAX_STATES)
@@ -107,7 +110,12 @@ class System:
 
     @property
     def n_numbers(self) -> int:
-        return len(self.parameters) + sum(term.size for term in self.terms)
+        return len(self.parameters) + sum(term.size for term in self.terms) + self.n_switches
+
+    @property
+    def widths(self) -> slice:
+        """Where the numbers hold the switches'."""
+        return slice(self.n_numbers - self.n_switches, self.n_numbers)
 
     @property
     def guesses(self) -> Array:
@@ -141,7 +149,10 @@ class System:
     def keeping(self, terms: Sequence[int]) -> System:
         """With zero in the place of every other term. The numbers keep their places."""
         sketch = Sketch()
-        kept = lambda term, inputs: sketch.network(term, inputs) if term in terms else 0.0  # noqa: E731
+
+        def kept(kind: str, number: int, inputs: list[Symbol]) -> Any:
+            return 0.0 if kind == "network" and number not in terms else sketch.numbered(kind, number, inputs)
+
         results = sketch.call(self.function, sketch.arguments(self.function.n_arguments), kept)
         return replace(self, function=sketch.function(results))
 
@@ -150,18 +161,30 @@ class System:
 
     def evaluate(
         self, sketch: Sketch, x: Sequence[Any], u: Sequence[Any], numbers: Sequence[Any],
-        calls: list[tuple[int, list[Symbol]]] | None = None,
+        calls: list[tuple[str, int, list[Symbol]]] | None = None,
     ) -> tuple[list[Any], list[Symbol]]:  # fmt: skip
-        """The derivatives of all states, and the outputs. Each call of a term, with its inputs, is added to `calls`."""
+        """The derivatives of all states, and the outputs. Each numbered node is added to `calls`."""
         x, count = self.bounded(x), len(self.states)
         parameters = list(numbers[: len(self.parameters)])
         for parameter, value in zip(self.carried, x[count:], strict=True):
             parameters[parameter] = value
 
-        def term(number: int, inputs: list[Symbol]) -> Any:
+        def expand(kind: str, number: int, inputs: list[Symbol]) -> Any:
             if calls is not None:
-                calls.append((number, inputs))
+                calls.append((kind, number, inputs))
+            if kind == "switch":
+                return ramp(inputs[0], numbers[self.widths.start + number])
             return self.terms[number].value(numbers[self.term_slices[number]], inputs)
 
-        results = sketch.call(self.function, [*x[:count], *u, *parameters], term)
+        results = sketch.call(self.function, [*x[:count], *u, *parameters], expand)
         return [*results[:count], *[0.0] * len(self.carried)], results[count:]
+
+    def inputs_of(self, kind: str, numbers: Array, x: Array, u: Array) -> dict[int, Array]:
+        """For each "network" or "switch", its inputs at these points: (points, inputs), and more if it is used twice."""
+        sketch, found = Sketch(), defaultdict(list)
+        calls: list[tuple[str, int, list[Symbol]]] = []
+        self.evaluate(sketch, sketch.arguments(self.n_states), sketch.arguments(self.n_inputs), numbers.tolist(), calls)
+        for number, inputs in (call[1:] for call in calls if call[0] == kind):
+            columns = [np.broadcast_to(own, len(x)) for own in sketch.function(inputs)([*x.T, *u.T])]
+            found[number].append(np.nan_to_num(np.column_stack(columns), posinf=0, neginf=0))
+        return {number: np.vstack(own) for number, own in found.items()}

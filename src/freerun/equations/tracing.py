@@ -13,6 +13,7 @@ import numpy as np
 from freerun.capacity import MAX_OPERATIONS
 from freerun.data.channels import Channels, find_name, quoted
 from freerun.equations.structure import ODE, Equations, Network, Parameter
+from freerun.equations.switches import with_switches
 from freerun.equations.symbols import Sketch, Symbol, node_of
 from freerun.equations.system import System, Term
 from freerun.errors import FreerunError, OptionError
@@ -57,7 +58,7 @@ class _Call:
         if self.n_inputs not in (0, len(values)):
             raise OptionError(f"the network {self._name!r} is called with {self.n_inputs} and {len(values)} inputs")
         self.n_inputs = len(values)
-        return self._sketch.network(self._number, values)
+        return self._sketch.numbered("network", self._number, values)
 
     def _uncalled(self, *others: Any) -> None:
         raise OptionError(f"{self._name!r} is a network, so call it on its inputs, as in p.{self._name}(x.speed)")
@@ -193,8 +194,9 @@ def trace(ode: ODE, inputs: Channels | None = None, outputs: Channels | None = N
     ordered = Sketch()
     x, u, p = (ordered.arguments(len(names)) for names in (tracer.x, tracer.u, tracer.parameters))
     function = ordered.function(ordered.call(tracer.sketch.function(results), [*x, *p, *u]))
+    function = with_switches(function, len(x))
     terms = tuple(Term(name, tracer.p[name].n_inputs, spec.hidden) for name, spec in tracer.networks.items())
-    system = System(tuple(ode.state_specs.items()), tuple(tracer.parameters.items()), terms, len(u), function)
+    system = System(tuple(ode.state_specs.items()), tuple(tracer.parameters.items()), terms, len(u), function, function.count("switch"))
     return Traced(system, Channels(tuple(tracer.u)) if inputs is None else inputs, outputs)
 
 

@@ -90,18 +90,21 @@ class StoredEquations(Struct, forbid_unknown_fields=True, tag_field="kind", tag=
         nodes = tuple(Node(name, tuple(operands), value) for name, operands, value in self.nodes)
         function = Function(len(states) + n_inputs + len(parameters), nodes, tuple(self.results))
         _check_graph(function, terms)
-        return System(states, parameters, terms, n_inputs, function)
+        return System(states, parameters, terms, n_inputs, function, function.count("switch"))
 
 
 def _check_graph(function: Function, terms: tuple[Term, ...]) -> None:
+    counts = {"argument": function.n_arguments, "network": len(terms), "switch": function.count("switch")}
+    arities = ARITY | {"constant": 0, "argument": 0, "switch": 1}
     for number, (operation, operands, value) in enumerate(function.nodes):
-        count = {"argument": function.n_arguments, "network": len(terms)}.get(operation)
+        count = counts.get(operation)
         if count is not None and not (value.is_integer() and 0 <= value < count):
             raise ValueError(f"node {number} names the {operation} {value:g}, which does not exist")
-        arities = ARITY | {"constant": 0, "argument": 0}
         arity = terms[int(value)].n_inputs if operation == "network" else arities.get(operation)
         if arity != len(operands) or any(operand >= number for operand in operands):
             raise ValueError(f"node {number}, {operation!r}, is no known operation on earlier nodes")
+    if len({node.value for node in function.nodes if node.operation == "network"}) < len(terms):
+        raise ValueError("a network is never called")
     if any(result >= len(function.nodes) for result in function.results):
         raise ValueError("a result of the graph does not exist")
 

@@ -16,9 +16,9 @@ from freerun.training.estimation.equations.observer import with_filter
 from freerun.training.estimation.equations.probing import Windows
 from freerun.training.estimation.equations.recipe import EquationRecipe, recipe_after
 from freerun.training.estimation.equations.setting import Setting
-from freerun.training.estimation.equations.shooting import RUNG, shortest_window
+from freerun.training.estimation.equations.shooting import RUNG, shortest_window, stretches
 from freerun.training.runtime.budget import Stage, affordable
-from freerun.training.search.restarts import best_of_restarts, first_recipe
+from freerun.training.search.restarts import Restarts, first_recipe
 from freerun.training.search.scoring import PROBABLY
 from freerun.training.search.selection import Selection, exactly, figure
 from freerun.training.search.space import Round
@@ -87,15 +87,13 @@ class EquationSpace:
         task, data, timing = pool.task, pool.data, self._timing
         validated = np.unique(pool.folds[0].held_out.first)
         setting = replace(self._setting, origins=np.r_[self._setting.origins, validated[validated >= data.total_rows]])
-        part = pool.folds[0].train.thinned(self.sample_recipe(task).fewest_rows)
-        self._guessed = first_recipe(setting, timing.plain, part, task)
-        work = 0.0 if self._resumed else pool.budget / 2
-        best, self._n_starts = best_of_restarts(
-            self._guessed, timing.sampling(timing.suggested), pool, self._seed, work
-        )
         self._window = shortest_window(data, setting.system.n_states)
+        self._guessed = first_recipe(setting, timing.plain, stretches(pool.folds[0].train, self._window, 0), task)
+        restarts = Restarts(self._guessed, timing.sampling(timing.suggested), pool, self._seed)
+        restarts.run(0.0 if self._resumed or task.max_iterations else pool.budget / 2)
+        best, self._n_starts = restarts.best, restarts.count
         task = replace(task, horizon=best.horizon, warmup=max(task.warmup, min(self._window, data.typical_length // 4)))
-        runs = Windows(best.candidate, part, task, best.horizon)
+        runs = Windows(best.candidate, stretches(pool.folds[0].train, best.horizon, 0), task, best.horizon)
         noise = with_filter(runs.form.member(best.candidate.parameters), runs, task).noise if best.horizon else None
         self._physics = recipe_after(best.candidate, noise=noise)
         return replace(pool.anew(task), may_win=self.allows)
@@ -160,7 +158,7 @@ class EquationSpace:
         recipe = form_of(candidate).recipe
         runs = Windows(candidate, data.thinned(recipe.fewest_rows), pool.task, pool.task.horizon)
         substeps = runs.substeps(significance=0.3 / np.sqrt(min(pool.data.n_rows, 10_000)))
-        finer = recipe_after(candidate, sampling=replace(recipe.sampling, substeps=substeps), typical=runs.typical)
+        finer = recipe_after(candidate, sampling=replace(recipe.sampling, substeps=substeps), typical=runs.typical, sweeps=runs.sweeps)
         return self._trained(pool, [finer], _PHYSICS_ITERATIONS, must=True)[0]
 
     def _with_networks(self, pool: Pool, physics: Entry) -> list[Entry]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
@@ -15,12 +14,19 @@ from freerun.training.estimation.equations.form import form_of
 from freerun.training.estimation.equations.probing import Windows, inputs_at
 from freerun.training.estimation.equations.recipe import EquationRecipe
 from freerun.training.estimation.equations.setting import Setting
-from freerun.training.estimation.equations.shooting import Climb, climb, made_stable, shortest_window
+from freerun.training.estimation.equations.shooting import (
+    Climb,
+    Waypoint,
+    climb,
+    made_stable,
+    shortest_window,
+    stretches,
+)
 from freerun.training.estimation.problem import rms
 from freerun.training.search.trials import Pool
 
 _SCATTER = 10.0  # the factor by which a guess may be off
-_BATCH = 4  # starts that run side by side. It is fixed, so that the result does not depend on the cores
+_BATCH = 8  # starts that run side by side. It is fixed, so that the result does not depend on the cores
 _AGREEING, _AGREEMENT = 3, 1.01
 _MOST_STARTS = 32  # at normal effort
 _MOST_SUBSTEPS = 300  # a scattered start that needs more is not worth its cost
@@ -55,47 +61,62 @@ def _check_guesses(recipe: EquationRecipe, data: Dataset, window: int) -> None:
     check_finite(setting.system, setting.output_names, np.hstack([rates, outputs]), x)
 
 
-def _attempt(recipe: EquationRecipe, data: Dataset, task: Task, number: int) -> Climb | None:
-    """Every other start leaves the shortest windows out, in which a noisy log may say too little."""
+def _attempt(recipe: EquationRecipe, data: Dataset, task: Task, number: int, known: list[Waypoint]) -> Climb | None:
+    """Some starts leave the shortest windows out, in which a noisy log may say too little."""
     window = shortest_window(data, recipe.setting.system.n_states)
     if number and form_of(made_stable(recipe.candidate(), data, window)).recipe.sampling.substeps > _MOST_SUBSTEPS:
         return None
-    return climb(recipe, data, task, skipped=(0, 1, 0, 2)[number % 4])
+    return climb(recipe, data, task, (0, 1, 0, 2)[number % 4], known)
 
 
-def _errors(a: Climb, b: Climb, data: Dataset, task: Task) -> tuple[float, float]:
-    """On the longest windows that suit both."""
-    horizon = min(a.horizon, b.horizon, key=lambda horizon: horizon or np.inf)
+class Restarts:
+    """`other_delays` are tried in half of the starts, if they differ by much of a short window."""
 
-    def error(each: Climb) -> float:
-        if each.horizon == horizon:
-            return each.error
-        return rms(Windows(each.candidate, data, replace(task, horizon=None), horizon).residuals)
+    def __init__(self, first: EquationRecipe, other_delays: Sampling, pool: Pool, seed: int) -> None:
+        self._first, self._pool, self._seed, self._data = first, pool, seed, pool.folds[0].train
+        shift = max(np.subtract(other_delays.delays, first.sampling.delays), default=0)
+        is_far = 4 * shift > shortest_window(self._data, first.setting.system.n_states)
+        self._samplings = first.sampling, other_delays if is_far else first.sampling
+        self.best = climb(first, self._data, pool.task, 0, [])
+        self.count, self._agreeing, self._known = 1, 1, list(self.best.path)
+        self._spent = self.best.candidate.work
 
-    return error(a) + _EXACT, error(b) + _EXACT
+    def run(self, work: float) -> None:
+        pool, task = self._pool, self._pool.task
+        while self._spent < work and self.count < _MOST_STARTS * task.effort and not self._is_settled():
+            numbers = range(self.count, self.count + _BATCH)
+            jobs = [(self._start(number), self._data, task, number, list(self._known)) for number in numbers]
+            for found in filter(None, pool.workers.map(_attempt, jobs)):
+                self._take_in(found)
+            self.count += _BATCH
+        pool.spent += self._spent
 
+    def _start(self, number: int) -> EquationRecipe:
+        scattered = self._first.setting.chart.scattered(_SCATTER, np.random.default_rng([self._seed, number]))
+        return replace(self._first, coordinates=scattered, sampling=self._samplings[number % 4 in (1, 2)])
 
-def best_of_restarts(
-    first: EquationRecipe, other_delays: Sampling, pool: Pool, seed: int, most: float
-) -> tuple[Climb, int]:
-    """The best start, and how many were tried. `most` is the work that they may take."""
-    data, task = pool.folds[0].train.thinned(first.fewest_rows), pool.task
-    limit = 1 if task.max_iterations or not most else max(round(_MOST_STARTS * task.effort), _BATCH)
+    def _is_settled(self) -> bool:
+        """A wrong minimum can draw most starts, so unless it leaves only white noise, more of them are tried."""
+        if self._pool.task.clock.expired() or not len(self._first.coordinates):
+            return True
+        if self._agreeing < _AGREEING:
+            return False
+        return self.count > 2 * _BATCH or self._windows(self.best, self.best.horizon).is_white()
 
-    def start(number: int) -> EquationRecipe:
-        scattered = first.setting.chart.scattered(_SCATTER, np.random.default_rng([seed, number]))
-        sampling = other_delays if number % 4 in (1, 2) else first.sampling
-        return replace(first, coordinates=scattered if number > 1 else first.coordinates, sampling=sampling)
+    def _take_in(self, found: Climb) -> None:
+        self._spent += found.candidate.work
+        if not found.is_complete:
+            self._agreeing += any(map(found.path[-1].meets, self.best.path))
+            return
+        self._known += found.path
+        horizon = min(found.horizon, self.best.horizon, key=lambda horizon: horizon or np.inf)  # it suits both
+        new, old = (self._error(each, horizon) + _EXACT for each in (found, self.best))
+        self._agreeing = 1 if new * _AGREEMENT < old else self._agreeing + (new < old * _AGREEMENT)
+        self.best = found if new < old else self.best
 
-    best, agreeing, spent = None, 0, 0.0
-    for done in count(0, _BATCH):
-        jobs = [(start(number), data, task, number) for number in range(done, min(done + _BATCH, limit))]
-        for found in filter(None, list(pool.workers.map(_attempt, jobs)) or ([] if best else [_attempt(*jobs[0])])):
-            new, old = _errors(found, best, data, task) if best else (0.0, np.inf)
-            agreeing = 1 if new * _AGREEMENT < old else agreeing + (new < old * _AGREEMENT)
-            best, spent = found if new < old else best, spent + found.candidate.work
-        if agreeing >= _AGREEING or done + _BATCH >= limit or spent > most or task.clock.expired():
-            break
-    assert best is not None
-    pool.spent += spent
-    return best, done + len(jobs)
+    def _windows(self, found: Climb, horizon: int | None) -> Windows:
+        part = stretches(self._data, horizon, self._first.n_weights)
+        return Windows(found.candidate, part, replace(self._pool.task, horizon=None), horizon)
+
+    def _error(self, found: Climb, horizon: int | None) -> float:
+        return found.path[-1].error if found.horizon == horizon else rms(self._windows(found, horizon).residuals)

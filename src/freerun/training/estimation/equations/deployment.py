@@ -6,22 +6,30 @@ from dataclasses import replace
 
 import numpy as np
 
-from freerun.arrays import Array
+from freerun.arrays import Array, Mask
+from freerun.equations.derivatives import jacobian
+from freerun.equations.symbols import Sketch
 from freerun.models.equations.estimates import Estimates, Experiments, Visited
 from freerun.models.equations.integrated import Integrated
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Task
+from freerun.training.estimation.equations.form import EquationForm, form_of
 from freerun.training.estimation.equations.observer import with_filter
 from freerun.training.estimation.equations.probing import Windows
-from freerun.training.estimation.equations.terms import term_inputs
+from freerun.training.estimation.equations.recipe import trained_in_part
 from freerun.training.estimation.equations.uncertainty import Uncertainty, uncertainty
 
 _MOST_MEASUREMENTS = 200_000  # of a longer log, a sample is taken and its standard errors are scaled
+_OFFSET_ITERATIONS = 10
 _LEAST_VARIETY = 0.1  # of its size: how much a parameter may differ in a new experiment, if the logged ones agree
 
 
 def deployed(candidate: Candidate, data: Dataset, task: Task) -> Integrated:
     part = data.thinned(_MOST_MEASUREMENTS // len(data.outputs))
+    if task.disturbance and (offsets := _offsets(form_of(candidate))).any():
+        plain = replace(task, disturbance=None)
+        candidate = trained_in_part(candidate, offsets, part, plain, candidate.horizon, _OFFSET_ITERATIONS)
+        candidate = replace(candidate, starts={})
     runs = Windows(candidate, part, task, candidate.horizon)
     member, setting = runs.form.member(candidate.parameters), runs.form.setting
     typical, carried = runs.typical, slice(len(setting.system.states), None)
@@ -36,6 +44,25 @@ def deployed(candidate: Candidate, data: Dataset, task: Task) -> Integrated:
     numbers[setting.shared] = np.where(np.isnan(shared), numbers[setting.shared], shared)
     snapped = replace(member, parameters=numbers)
     return replace(snapped if _runs_as_well(snapped, member, runs) else member, estimates=_estimates(runs, found))
+
+
+def _offsets(form: EquationForm) -> Mask:
+    """The parameters that only add a constant to the equations.
+
+    A disturbance's level does the same, so whitened errors cannot place them. They are set so that the plant's own
+    free run carries the log's mean load.
+    """
+    system, sketch = form.setting.system.keeping(form.recipe.terms), Sketch()
+    x, u, numbers = (sketch.arguments(count) for count in (system.n_states, system.n_inputs, system.n_numbers))
+    biases = [own.stop - 1 - system.terms[term].layers[-1][0] for term, own in enumerate(system.term_slices)]
+    trained = [*form.setting.shared, *form.weights.tolist()]
+    rates, outputs = system.evaluate(sketch, x, u, numbers)
+    offsets = np.zeros(len(form.free), dtype=bool)
+    for at, number in enumerate(trained):
+        if number in form.setting.shared or number in biases:
+            slopes = [row[0] for row in jacobian(sketch, [*rates, *outputs], [numbers[number]])]
+            offsets[at] = min(sketch.function(slopes).read_arguments, default=np.inf) >= len(x) + len(u)
+    return offsets
 
 
 def _runs_as_well(changed: Integrated, member: Integrated, runs: Windows) -> bool:
@@ -60,11 +87,11 @@ def _estimates(runs: Windows, found: Uncertainty) -> Estimates:
         own = setting.physics == parameter
         std[parameter] = np.sqrt(np.sum(found.std[own] ** 2)) / own.sum() if own.any() else np.inf
         experiments.append(Experiments(tuple(values[own].tolist()), _known(found.std[own])))
-    inputs = term_inputs(system, form.numbers_for(parameters), *runs.visited)
+    inputs = system.inputs_of("network", form.numbers_for(parameters), *runs.visited)
     return Estimates(
         _known(std),
         tuple(experiments),
-        tuple(Visited(*map(tuple, np.quantile(own, [0, 0.5, 1], axis=0).tolist())) for own in inputs),
+        tuple(Visited(*map(tuple, np.quantile(own, [0, 0.5, 1], axis=0).tolist())) for _, own in sorted(inputs.items())),
         tuple(dict.fromkeys(tuple(np.unique(setting.physics[group]).tolist()) for group in found.confounded)),
         tuple(np.unique(setting.physics[~np.isnan(found.beyond)]).tolist()),
     )

@@ -37,7 +37,7 @@ _CLEARLY = 4.0  # a ratio of squared errors
 class EquationForm:
     recipe: EquationRecipe
     numbers: Array  # those that are not trained come from here
-    holds_physics: bool = False
+    held: Mask | None = None  # the parameters that a stage leaves as they are
 
     @property
     def setting(self) -> Setting:
@@ -93,6 +93,7 @@ class EquationForm:
     def numbers_for(self, parameters: Array) -> Array:
         numbers, setting, physics = self.numbers.copy(), self.setting, self.physics(parameters)
         numbers[setting.shared], numbers[self.weights] = physics[: len(setting.shared)], parameters[~self.is_physics]
+        numbers[setting.system.widths] = self.recipe.sweeps / self.recipe.sampling.substeps
         if len(physics) > len(setting.shared):
             numbers[setting.system.carried] = self._by_experiment(physics).mean(axis=0)
         return numbers
@@ -117,7 +118,7 @@ class EquationForm:
         return self.member(np.zeros(len(self.free))).plant.program
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"recipe": self.recipe, "numbers": self.numbers, "holds_physics": self.holds_physics}
+        return {"recipe": self.recipe, "numbers": self.numbers, "held": self.held}
 
     def program(self, parameters: Array) -> Any:
         return _FromStarts(self, parameters, replace(self._blank, numbers=self.numbers_for(parameters)))
@@ -154,7 +155,9 @@ class EquationForm:
         places[:, fitted] = len(free) + np.arange(len(fitted))
         places[pinned] = -1
         slopes = np.ones(len(parameters))
-        slopes[self.is_physics] = 0.0 if self.holds_physics else setting.chart.slopes(parameters[self.is_physics])
+        slopes[self.is_physics] = setting.chart.slopes(parameters[self.is_physics])
+        if self.held is not None:
+            slopes[self.held] = 0.0
         numbers = (*setting.shared, *self.weights.tolist()) if len(free) else ()
         for at, state in enumerate(range(len(system.states), system.n_states) if len(free) else ()):
             own = pinned[:, state]

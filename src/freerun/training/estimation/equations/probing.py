@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -31,7 +31,9 @@ def stable_substeps(candidate: Candidate, x: Array, u: Array) -> int:
     """For nearly all of these points, in the user's units. A root's slope is infinite at a few."""
     form, some = form_of(candidate), slice(None, None, len(x) // _SAMPLED_POINTS + 1)
     system = form.setting.system.keeping(form.recipe.terms)
-    slopes = local_behaviour(system, form.numbers_for(candidate.parameters), x[some], u[some])[2]
+    numbers = form.numbers_for(candidate.parameters)
+    numbers[system.widths] = 0.0  # a ramp is as steep as the step allows, whatever that is
+    slopes = local_behaviour(system, numbers, x[some], u[some])[2]
     rates = np.abs(np.linalg.eigvals(slopes[np.isfinite(slopes).all(axis=(1, 2))])).max(axis=1, initial=0)
     needed = np.quantile(rates, 0.9) * form.recipe.sampling.dt / _STABLE_STEP if len(rates) else 1
     return int(np.clip(np.ceil(needed), 1, MAX_SUBSTEPS))
@@ -76,6 +78,14 @@ class Windows:
         centres, spreads = x.mean(axis=0), x.std(axis=0)
         return np.array([centres, np.where(spreads > 1e-9 * np.abs(centres), spreads, before)])
 
+    @property
+    def sweeps(self) -> Array:
+        """How far the input of each switch usually moves in a sample. The largest moves are between windows."""
+        system, numbers = self.form.setting.system, self.form.numbers_for(self.candidate.parameters)
+        inputs = system.inputs_of("switch", numbers, *self.visited) if system.n_switches else {}
+        moves = [np.sort(np.abs(np.diff(inputs[at][:, 0], prepend=0))) for at in range(system.n_switches)]
+        return np.array([own[: max(len(own) - len(self.segments), 1)].mean() for own in moves])
+
     def effects(self) -> Array:
         """The RMS of each column of the Jacobian: the parameters', and then the starting states'."""
         squares = np.zeros(self.problem.n_shared + self.problem.n_local)
@@ -107,28 +117,23 @@ class Windows:
         residuals, errors.form = errors.residuals(self.candidate.parameters, self.starts), form
         return residuals
 
-    def growth(self, count: int) -> float:
-        """How much a small error in the states usually grows over this many windows in a row, along the data."""
-        data, size, program = (
-            self.data,
-            len(self.form.setting.system.states),
-            self.form.program(self.candidate.parameters),
-        )
-        first = self.segments.first
-        segments = Segments.of(
-            first=first, scored=len(data.u), free=0, end=np.minimum(self.segments.end + 1, len(data.u))
-        )
-        nudges = _NUDGE * np.eye(size + 1, self.starts.shape[1], -1)
-        ends = np.array(
-            [program.run(data.u, data.y, segments, self.starts + nudge).states[:, :size] for nudge in nudges]
-        )
+    def growth(self, count: float) -> float:
+        """How much a small error in the states often grows over this many windows in a row, along the data."""
+        data, parameters, size = self.data, self.candidate.parameters, len(self.form.setting.system.states)
+        first, spreads = self.segments.first, self.form.recipe.typical[1, :size]
+        segments = Segments.of(first=first, scored=len(data.u), free=0, end=np.minimum(self.segments.end + 1, len(data.u)))
+        states, program = self.form.plant_states(parameters, data.u, first, self.starts)[0], self.form.program(parameters)
+        nudges = np.eye(size + 1, states.shape[1], -1) * (_NUDGE * np.r_[0, spreads])[:, None]
+        ends = np.array([program.run(data.u, data.y, segments, states + nudge).states[:, :size] for nudge in nudges])
+        used = min(int(count), len(first))
         with np.errstate(all="ignore"):
-            maps = ((ends[1:] - ends[0]) / (_NUDGE * self.form.recipe.typical[1, :size])).transpose(1, 2, 0)
-            maps = maps[first != self.starts[:, -1]] if len(maps) > 2 else maps  # a known state cannot be nudged
-            used = min(count, len(maps))
-            chains = maps[: len(maps) // used * used].reshape(-1, used, size, size)
-            product = chains[:, 0]
-            for at in range(1, used):
-                product = chains[:, at] @ product
-            radii = np.abs(np.linalg.eigvals(np.nan_to_num(product, nan=1e100).clip(-1e100, 1e100))).max(axis=1)
-            return float(np.median(radii) ** (count / used))
+            maps = ((ends[1:] - ends[0]) / (_NUDGE * spreads)).transpose(1, 2, 0)
+            chains = reduce(np.matmul, maps[: len(maps) // used * used].reshape(-1, used, size, size).swapaxes(0, 1)[::-1])
+            radii = np.abs(np.linalg.eigvals(np.nan_to_num(chains, nan=1e100).clip(-1e100, 1e100))).max(axis=1)
+            return float(np.quantile(radii, 0.75) ** (count / used))
+
+    def is_white(self) -> bool:
+        """Whether the errors are about as small as their changes from one measurement to the next."""
+        outputs = self.problem.errors.cells.outputs
+        each = (self.residuals[outputs == output] for output in np.unique(outputs))
+        return all(rms(own) < rms(np.diff(own)) for own in each)

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from freerun.arrays import Array
+from freerun.arrays import Array, Mask
 from freerun.equations.integrator import Sampling
 from freerun.models.equations.integrated import Noise
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Task
 from freerun.training.estimation.equations.form import EquationForm, form_of
 from freerun.training.estimation.equations.setting import Setting
+from freerun.training.estimation.estimate import estimate
+from freerun.training.folds import NO_STRETCHES
+from freerun.training.runtime.budget import Stage
 
 GUESS_SPREAD = 2.5  # of the prior on the physics' coordinates: a guess may well be off by a factor of ten
 
@@ -29,6 +32,7 @@ class EquationRecipe:
     terms: tuple[int, ...] = ()
     spreads: Array | None = None  # of the prior, if the networks have trained
     noise: Noise | None = None  # for forecasts
+    sweeps: Array | float = 0.0  # how far the input of each switch usually moves in a sample
     seed: tuple[int, ...] = ()
     networks_first: bool = False  # they train alone for a while, as the equations make no sense without them
 
@@ -52,7 +56,7 @@ class EquationRecipe:
 
     @property
     def fewest_rows(self) -> int:
-        return max(5000, 20 * self.n_weights)
+        return max(20_000, 20 * self.n_weights)
 
     def iteration_work(self, rows: int) -> float:
         system = self.setting.system
@@ -98,3 +102,13 @@ def reformed(candidate: Candidate, **changes: Any) -> Candidate:
     factors = np.r_[form.recipe.typical[1] / recipe.typical[1], 1.0, 1.0, 1.0]
     starts = {row: start * factors for row, start in candidate.starts.items()}
     return replace(candidate, form=replace(form, recipe=recipe), starts=starts)
+
+
+def trained_in_part(
+    candidate: Candidate, moving: Mask, data: Dataset, task: Task, horizon: int | None, iterations: int
+) -> Candidate:
+    """Only the `moving` parameters train."""
+    centre = np.where(moving, candidate.centre, candidate.parameters)
+    partial = replace(candidate, form=replace(form_of(candidate), held=~moving), centre=centre)
+    trained = estimate(partial, data, NO_STRETCHES, [Stage(horizon, data.n_rows, iterations)], task)
+    return replace(trained, form=candidate.form, centre=candidate.centre, spreads=candidate.spreads)

@@ -6,12 +6,14 @@ minima. Each longer window starts from the answer of the last. An unstable or ch
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from freerun.training.dataset import Dataset
+from freerun.arrays import Array
+from freerun.training.dataset import Dataset, intersect
 from freerun.training.estimation.candidate import Candidate, Task
 from freerun.training.estimation.equations.form import form_of
 from freerun.training.estimation.equations.probing import Windows, inputs_at, stable_substeps, with_substeps
@@ -24,14 +26,45 @@ from freerun.training.runtime.budget import Stage
 RUNG = 4  # the ratio of one window's length to the last's
 _ITERATIONS, _LAST_ITERATIONS = 10, 25
 _MOST_GROWTH = 30.0  # of an error within a window; beyond it the cost turns rough
+_ROWS, _FEWEST_STRETCHES, _SHORTEST_STRETCH, _LONGEST_RUN = 4096, 4, 256, 25_000
+_SAME, _SAME_ERROR = 0.01, 1e-5  # in coordinates; and relative, for parameters that the windows leave open
+_BEHIND = 3.0  # a ratio of errors that longer windows do not make up for
 _REPEATS = 4  # of a rung whose answer needs more substeps than it was found with
 _LOOSEST = 100.0  # times its own size: the furthest that a barely visible state is free to move
 
 
+class Waypoint(NamedTuple):
+    """Where a start stood after one length of window."""
+
+    horizon: int | None
+    delays: tuple[int, ...]
+    coordinates: Array
+    error: float
+
+    def meets(self, other: Waypoint) -> bool:
+        distance = np.abs(self.coordinates - other.coordinates).max(initial=0)
+        return self[:2] == other[:2] and (distance < _SAME or abs(self.error - other.error) < _SAME_ERROR * self.error)
+
+
 class Climb(NamedTuple):
     candidate: Candidate
-    horizon: int | None  # the longest that it can be trained on
-    error: float
+    path: list[Waypoint]
+    is_complete: bool  # False if it gave up, or met an earlier start's path
+
+    @property
+    def horizon(self) -> int | None:
+        """The longest that it can be trained on."""
+        return self.path[-1].horizon
+
+
+def stretches(data: Dataset, horizon: int | None, n_weights: int) -> Dataset:
+    """Enough of the log for these windows, in pieces from all over it."""
+    length = _LONGEST_RUN if horizon is None else horizon * max(_SHORTEST_STRETCH // horizon, 2)
+    count = max(max(_ROWS, 20 * n_weights) // length, _FEWEST_STRETCHES)
+    if 1.5 * count * length > data.n_rows:
+        return data
+    starts = np.arange(count) * (data.n_rows // count)
+    return replace(data, spans=intersect(data.spans, np.column_stack([starts, starts + length]))[0])
 
 
 def shortest_window(data: Dataset, n_states: int) -> int:
@@ -58,7 +91,7 @@ def _with_visible_spreads(candidate: Candidate, data: Dataset, task: Task, horiz
     visible = np.minimum(
         np.where(np.isfinite(visible) & (visible > 0), visible, spreads), np.ptp(system.state_bounds, axis=0)
     )
-    return reformed(candidate, typical=np.array([centres, visible]))
+    return reformed(candidate, typical=np.array([centres, visible]), sweeps=windows.sweeps)
 
 
 def _rung(candidate: Candidate, data: Dataset, task: Task, horizon: int | None, iterations: int) -> Windows:
@@ -72,20 +105,34 @@ def _rung(candidate: Candidate, data: Dataset, task: Task, horizon: int | None, 
     return windows
 
 
-def climb(recipe: EquationRecipe, data: Dataset, task: Task, skipped: int = 0) -> Climb:
-    """Train on each length of window in turn, but for the first `skipped`. `task.horizon` is the longest allowed."""
+def climb(recipe: EquationRecipe, data: Dataset, task: Task, skipped: int, known: Sequence[Waypoint]) -> Climb:
+    """Train on each length of window in turn, but for the first `skipped`. `task.horizon` is the longest allowed.
+
+    It ends early where it meets a `known` path, which it would only follow, or falls far behind one.
+    """
     window, longest = shortest_window(data, recipe.setting.system.n_states), int(np.diff(data.spans).max())
     limit, task = max(task.horizon or np.inf, window), replace(task, horizon=None)
-    candidate = made_stable(recipe.candidate(), data, window)
-    window = int(min(window * RUNG**skipped, limit))
+
+    def horizon_of(window: float) -> int | None:
+        return None if 2 * window > min(longest, _LONGEST_RUN) and limit >= longest else int(min(window, limit))
+
+    candidate, horizon = made_stable(recipe.candidate(), data, window), horizon_of(window * RUNG**skipped)
+    path: list[Waypoint] = []
     while True:
-        horizon = None if 2 * window > longest and limit >= longest else window
-        is_last = horizon is None or window >= limit or bool(task.clock.expired())
-        candidate = _with_visible_spreads(candidate, data, task, horizon)
-        windows = _rung(candidate, data, task, horizon, _LAST_ITERATIONS if is_last else _ITERATIONS)
-        if not is_last and windows.growth(RUNG) > _MOST_GROWTH:
-            windows = _rung(windows.candidate, data, task, horizon, _LAST_ITERATIONS)
-            is_last = windows.growth(RUNG) > _MOST_GROWTH
+        part = stretches(data, horizon, recipe.n_weights)
+        is_last = horizon is None or horizon >= limit or bool(task.clock.expired())
+        candidate = _with_visible_spreads(candidate, part, task, horizon)
+        windows = _rung(candidate, part, task, horizon, _LAST_ITERATIONS if is_last else _ITERATIONS)
+        following = horizon_of(RUNG * (horizon or longest))
+        ratio = (following or longest) / (horizon or longest)
+        if not is_last and windows.growth(ratio) > _MOST_GROWTH:
+            windows = _rung(windows.candidate, part, task, horizon, _LAST_ITERATIONS)
+            is_last = windows.growth(ratio) > _MOST_GROWTH
+        candidate, coordinates = windows.candidate, windows.candidate.parameters[windows.form.is_physics]
+        path.append(here := Waypoint(horizon, recipe.sampling.delays, coordinates, rms(windows.residuals)))
+        is_behind = len(path) > 1 and any(w.horizon == horizon and _BEHIND * w.error < here.error for w in known)
+        if is_behind or any(map(here.meets, known)):
+            return Climb(candidate, path, is_complete=False)
         if is_last:
-            return Climb(reformed(windows.candidate, typical=windows.typical), horizon, rms(windows.residuals))
-        candidate, window = windows.candidate, int(min(RUNG * window, limit))
+            return Climb(reformed(candidate, typical=windows.typical, sweeps=windows.sweeps), path, is_complete=True)
+        horizon = following

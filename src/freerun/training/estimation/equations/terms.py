@@ -7,36 +7,16 @@ from dataclasses import replace
 import numpy as np
 
 from freerun.arrays import Array
-from freerun.equations.symbols import Sketch, Symbol
-from freerun.equations.system import System, Term
+from freerun.equations.system import Term
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Task
 from freerun.training.estimation.equations.form import EquationForm, form_of
 from freerun.training.estimation.equations.probing import Windows
-from freerun.training.estimation.equations.recipe import EquationRecipe
+from freerun.training.estimation.equations.recipe import EquationRecipe, trained_in_part
 from freerun.training.estimation.equations.shooting import RUNG, shortest_window
-from freerun.training.estimation.estimate import estimate
 from freerun.training.estimation.problem import rms
-from freerun.training.folds import NO_STRETCHES
-from freerun.training.runtime.budget import Stage
 
 _ALONE = 12  # iterations in which only the networks train
-
-
-def term_inputs(system: System, numbers: Array, x: Array, u: Array) -> list[Array]:
-    """For each term, its inputs at these points, (points, inputs). A term that is called twice has both calls'."""
-    sketch = Sketch()
-    calls: list[tuple[int, list[Symbol]]] = []
-    system.evaluate(
-        sketch, sketch.arguments(system.n_states), sketch.arguments(system.n_inputs), numbers.tolist(), calls
-    )
-    found: list[list[Array]] = [[] for _ in system.terms]
-    for term, inputs in calls:
-        columns = np.column_stack([np.broadcast_to(own, len(x)) for own in sketch.function(inputs)([*x.T, *u.T])])
-        found[term].append(np.nan_to_num(columns, posinf=0, neginf=0))
-    return [
-        np.vstack(own) if own else np.zeros((1, term.n_inputs)) for own, term in zip(found, system.terms, strict=True)
-    ]
 
 
 def _first_numbers(term: Term, inputs: Array, random: np.random.Generator) -> Array:
@@ -53,7 +33,7 @@ def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candida
     active = system.active_terms(recipe.numbers)
     new = [term for term in recipe.terms if term not in active]
     before = Windows(replace(recipe, terms=active, spreads=None).candidate(), part, task, task.horizon)
-    inputs, numbers = term_inputs(system, recipe.numbers, *before.visited), recipe.numbers.copy()
+    inputs, numbers = system.inputs_of("network", recipe.numbers, *before.visited), recipe.numbers.copy()
     for term in new:
         random = np.random.default_rng([*recipe.seed, term])
         numbers[system.term_slices[term]] = _first_numbers(system.terms[term], inputs[term], random)
@@ -71,9 +51,7 @@ def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candida
     candidate = _with_numbers(recipe, numbers)
     if not recipe.networks_first:
         return candidate
-    alone = replace(candidate, form=replace(form_of(candidate), holds_physics=True))
-    trained = estimate(alone, part, NO_STRETCHES, [Stage(task.horizon, part.n_rows, _ALONE)], task)
-    return replace(trained, form=candidate.form, error=np.inf)
+    return trained_in_part(candidate, ~form.is_physics, part, task, task.horizon, _ALONE)
 
 
 def _with_numbers(recipe: EquationRecipe, numbers: Array) -> Candidate:
