@@ -169,10 +169,10 @@ PLANTS = {
 
 
 def loops(name):
-    """The ways in which a plant can be run."""
+    """The ways in which a plant can be run. "loaded" is a closed loop with an unlogged, slow load at the input."""
     plant = PLANTS[name]
     is_unstable = plant.controller and not plant.inputs
-    return ["open"] * (not is_unstable) + ["closed"] * bool(plant.controller)
+    return ["open"] * (not is_unstable) + ["closed", "loaded"] * bool(plant.controller)
 
 
 def advanced(equations, x, u, p, dt, substeps):
@@ -198,18 +198,19 @@ def log(name, loop, seed, rows=1500):
     noise = plant.noise * lfilter(
         [np.sqrt(1 - colour**2)], [1, -colour], random.normal(size=(rows, len(plant.measured))), axis=0
     )
-    span = plant.set_points if loop == "closed" else plant.inputs or (0, 1)
+    span = plant.set_points if loop != "open" else plant.inputs or (0, 1)
     levels = np.repeat(random.uniform(*span, rows), random.integers(plant.hold // 4 + 1, plant.hold + 1, rows))[:rows]
     x, p, u, y = dict(plant.start), SimpleNamespace(**plant.truth), levels.copy(), np.empty_like(noise)
-    integral = 0.0
+    size = 0.02 * np.ptp(plant.inputs or (-1, 1)) * (loop == "loaded")
+    integral, load = 0.0, size * lfilter([np.sqrt(1 - 0.95**2)], [1, -0.95], random.normal(size=rows))
     for row in range(rows):
         y[row] = [x[state] for state in plant.measured] + noise[row]
-        if loop == "closed":
+        if loop != "open":
             (gain, summed, derivative), error = plant.controller, levels[row] - y[row, 0]
             limits = plant.inputs or (-np.inf, np.inf)
             integral = np.clip(integral + summed * error, *limits)
             u[row] = np.clip(gain * error + integral - derivative * (y[row, 0] - y[max(row - 1, 0), 0]), *limits)
-        x = advanced(plant.equations, x, SimpleNamespace(u=u[row]), p, plant.dt, plant.substeps)
+        x = advanced(plant.equations, x, SimpleNamespace(u=u[row] + load[row]), p, plant.dt, plant.substeps)
     return fr.Record(u if plant.inputs or plant.controller else None, y, plant.dt, output_names=plant.measured)
 
 

@@ -40,8 +40,11 @@ def all_of(data: Dataset, lag: int = 0) -> Segments:
     return _stretches(spans, spans[:, 0], data.typical_length, lag)
 
 
-def folds_for(data: Dataset, validation: Any, lag: int, time_constant: float) -> list[Fold]:
-    """One fold, or for a short log several that take turns. Data that cannot be divided is not divided."""
+def folds_for(data: Dataset, validation: Any, lag: int, time_constant: float, inner: bool = False) -> list[Fold]:
+    """One fold, or for a short log several that take turns. Data that cannot be divided is not divided.
+
+    A lone fold holds out ends or, if `inner`, middles: the end of a batch or a discharge is often like nothing else.
+    """
     if isinstance(validation, Record):
         folds = [_with_records(data, validation, lag)]
     elif (isinstance(validation, Real) and not validation) or (validation is None and is_step_test(data)):
@@ -51,7 +54,8 @@ def folds_for(data: Dataset, validation: Any, lag: int, time_constant: float) ->
         short = data.n_rows * len(data.outputs) <= most
         fraction = float(validation or (1 / _FOLDS if short else 0.2))
         count = min(math.floor(1 / fraction), _FOLDS) if short else 1
-        folds = [_fold(data, fraction, number, lag) for number in range(count)]
+        first = math.floor(0.5 / fraction) if inner and count == 1 and validation is None else 0
+        folds = [_fold(data, fraction, number, lag) for number in range(first, first + count)]
     usable = [fold for fold in folds if _is_usable(fold, lag)]
     if not usable and validation is not None:
         raise DataError("too few samples are left to train on, or to validate on; use more data or validation=0")

@@ -98,7 +98,7 @@ def _plan_for_equations(log: Log, given: Given, options: Options, clock: Clock) 
     # Physics holds beyond the new log without an anchor, and the space finds out itself how long a run may be.
     anchored = given.trained if given.system.active_terms(given.numbers) else None
     task = replace(_task(data, networks.screening, anchored, options, clock), horizon=options.horizon)
-    folds = folds_for(data, validation_for(options.validation, log.record), space.lag, task.time_constant)
+    folds = folds_for(data, validation_for(options.validation, log.record), space.lag, 0.0, inner=True)
     work = _GIVEN_SHARE * budget(data.n_rows, options.effort) * (options.ensemble or 1)
     return Plan(
         data,

@@ -40,7 +40,7 @@ def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[P
     if task.horizon or task.clock.expired():  # a model that is trained to predict has its own noise model
         return pilot(empty)
     if task.controlled:
-        disturbance = _unexplained_by(long_regression(networks, task).begin(empty.data, task), empty)
+        disturbance = _unexplained_by(empty.known or long_regression(networks, task).begin(empty.data, task), empty)
         return _refined(pilot(empty.anew(replace(task, disturbance=disturbance))), networks)
     plain = pilot(empty)
     if (disturbance := _unexplained_by(_first_candidate(_best(plain)), plain)) is None:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import fft
-from scipy.signal.windows import parzen
 from scipy.sparse.csgraph import connected_components
 
 from freerun.arrays import Array, Mask
@@ -59,11 +58,16 @@ def _on_the_grid(runs: Windows, values: Array) -> Array:
     return grid
 
 
+def _parzen(x: Array) -> Array:
+    """SciPy has it, in a module that takes a second to import."""
+    return np.where(x < 0.5, 1 - 6 * x**2 * (1 - x), 2 * (1 - x) ** 3)
+
+
 def sandwich(influences: Array, residuals: Array, measured: Array) -> Array:
     """g' S g for each g. S is estimated lag by lag under a Parzen window, and never credits less than white noise."""
     lags = int(np.clip(_LAG_SHARE * len(residuals), 1, _LONGEST_LAG))
     size = fft.next_fast_len(len(residuals) + 2 * lags + 1, real=True)
-    window = np.roll(np.pad(parzen(2 * lags + 1), (0, size - 2 * lags - 1)), -lags)[:, None]
+    window = np.roll(np.pad(_parzen(np.abs(np.linspace(-1, 1, 2 * lags + 1))), (0, size - 2 * lags - 1)), -lags)[:, None]
     spectra, errors, counts = (fft.rfft(each, size, axis=0) for each in (influences, residuals, measured))
     coloured = np.zeros(influences.shape[2])
     for output in range(residuals.shape[1]):
