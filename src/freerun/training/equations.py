@@ -21,8 +21,8 @@ from freerun.training.dataset import MOST_ROWS, Dataset
 from freerun.training.estimation.equations.setting import Setting
 from freerun.training.options import Options
 from freerun.training.search.equations import EquationSpace
-from freerun.training.search.timing import Timing
 from freerun.training.search.screening import Screening
+from freerun.training.search.timing import Timing
 
 
 @dataclass(frozen=True, eq=False)

@@ -99,7 +99,8 @@ def _plan_for_equations(log: Log, given: Given, options: Options, clock: Clock) 
     anchored = given.trained if given.system.active_terms(given.numbers) else None
     task = replace(_task(data, networks.screening, anchored, options, clock), horizon=options.horizon)
     folds = folds_for(data, validation_for(options.validation, log.record), space.lag, 0.0, inner=True)
-    work = _GIVEN_SHARE * budget(data.n_rows, options.effort) * (options.ensemble or 1)
+    share = _GIVEN_SHARE * (3 if given.system.terms else 1)  # networks bring a small search with them
+    work = share * budget(data.n_rows, options.effort) * (options.ensemble or 1)
     return Plan(
         data,
         networks,

@@ -27,11 +27,12 @@ def _members(model: Ensemble, purpose: str) -> list[Integrated]:
 def parameter_table(model: Ensemble) -> pd.DataFrame:
     members = _members(model, "parameters")
     system, estimates = members[0].system, members[0].estimates
-    values = np.mean([member.parameters for member in members], axis=0)
+    numbers = np.array([member.parameters for member in members])
+    values, scatter = numbers.mean(axis=0), numbers.std(axis=0)
     rows: dict[str, tuple[float, float | None]] = {}
     for at, (name, spec) in enumerate(system.parameters):
         std = estimates.std[at] if estimates else np.nan
-        rows[name] = values[at], 0.0 if spec.fixed else std
+        rows[name] = values[at], 0.0 if spec.fixed else std and np.hypot(std, scatter[at])
         if estimates and spec.per_experiment:
             own = estimates.experiments[system.carried.index(at)]
             rows |= {f"{name}[{number}]": row for number, row in enumerate(zip(own.values, own.std, strict=True))}

@@ -17,8 +17,7 @@ from freerun.training.estimation.equations.setting import Setting
 from freerun.training.estimation.equations.shooting import RUNG, shortest_window, stretches
 from freerun.training.runtime.budget import Stage, affordable
 from freerun.training.search.restarts import Restarts, first_recipe
-from freerun.training.search.scoring import PROBABLY
-from freerun.training.search.selection import Selection, exactly
+from freerun.training.search.selection import Selection, exactly, helpful
 from freerun.training.search.space import Round
 from freerun.training.search.timing import Timing
 from freerun.training.search.trials import Entry, Job, Pool
@@ -26,6 +25,7 @@ from freerun.training.search.trials import Entry, Job, Pool
 _PHYSICS_ITERATIONS, _TIMING_ITERATIONS, _WINDOW_ITERATIONS = 20, 5, 15
 _NETWORK_ITERATIONS = (40, 100)
 _NETWORK_STARTS = 4  # at normal effort
+_NO_WORSE = 1.01
 _ESSENTIAL = 3.0  # networks that cut the error this much were no detail, and the timing is chosen anew with them
 
 
@@ -34,14 +34,13 @@ class EquationSpace:
 
     is_open = False
     lag = 0
-    rounds: tuple[Round, ...] = ()
 
     def __init__(self, setting: Setting, timing: Timing, seed: int, size: int, resumed: bool) -> None:
         self._setting, self._timing, self._seed, self._size, self._resumed = setting, timing, seed, size, resumed
-        self._reasons: dict[Recipe, str] = {}  # for each that may win, why it would
+        self._allowed: set[Recipe] = set()
 
     def allows(self, recipe: Recipe) -> bool:
-        return recipe in self._reasons
+        return recipe in self._allowed
 
     def sample_recipe(self, task: Task) -> Recipe:
         setting, system = self._setting, self._setting.system
@@ -69,23 +68,31 @@ class EquationSpace:
 
     def pilots(self, pool: Pool) -> list[Recipe]:
         """Each step builds on the last, so they are all trained here, and only those that may win are left."""
-        physics = self._refined(pool, self._timed(pool, self._surely_trained(pool, self._physics)))
-        self._physics, entries = recipe_after(_first(physics)), [physics]
-        reason = f"The equations were fitted from the best of {self._n_starts} starts."
-        if self._resumed:
-            reason = "Training went on from a given model."
-        elif self._setting.system.terms and (helped := self._with_networks(pool, physics)):
-            entries, errors = helped, (f"{100 * entry.error:.3g}%" for entry in (physics, helped[0]))
-            reason += f" Networks took the held-out error from {' to '.join(errors)}."
-        elif self._setting.system.terms:
-            reason += " No network helped on held-out data, so all are left at zero."
-        self._reasons |= dict.fromkeys((entry.recipe for entry in entries), reason)
+        entries = [self._refined(pool, self._timed(pool, self._surely_trained(pool, self._physics)))]
+        self._physics = recipe_after(_first(entries[0]))
+        if self._setting.system.terms and not self._resumed:
+            entries += self._with_networks(pool, entries[0])
+        self._allowed |= {entry.recipe for entry in entries}
         pool.entries = {recipe: entry for recipe, entry in pool.entries.items() if recipe.linear or entry in entries}
         return []
 
+    @property
+    def rounds(self) -> list[Round]:
+        return [self._fewest_networks]
+
     def select(self, pool: Pool, size: int | None) -> Selection:
-        entries = pool.complete(pool.of(self._reasons))
-        return Selection(exactly(pool, entries, entries[0], self._size), entries[0], self._reasons[entries[0].recipe])
+        physics, *networks = (entry for recipe, entry in pool.entries.items() if self.allows(recipe))
+        networks, reason = pool.complete(networks), f"The equations were fitted from the best of {self._n_starts} starts."
+        if self._resumed:
+            reason = "Training went on from a given model."
+        elif networks and pool.beats(networks[0], physics):
+            reason += f" Networks took the held-out error from {physics.error:.2%} to {networks[0].error:.2%}."
+            if size is None:
+                return Selection(helpful(pool, networks, networks[0]), networks[0], reason, fixed=False)
+            return Selection(exactly(pool, networks, networks[0], size), networks[0], reason)
+        elif networks:
+            reason += " No network helped on held-out data, so all are left at zero."
+        return Selection(exactly(pool, [physics], physics, 1), physics, reason)
 
     def _timed(self, pool: Pool, entry: Entry) -> Entry:
         return self._timing.best(pool, entry, partial(_trained, pool, iterations=_TIMING_ITERATIONS))
@@ -105,33 +112,33 @@ class EquationSpace:
         return self._surely_trained(pool, finer)
 
     def _with_networks(self, pool: Pool, physics: Entry) -> list[Entry]:
-        """The starts of the fewest networks that help, the best first; or none.
-
-        They start from the fitted physics, and from the guesses, in case the physics alone went far astray.
-        """
+        """The better of a start from the fitted physics and one from the guesses, in case those went far astray."""
         fitted = replace(self._physics, terms=tuple(range(len(self._setting.system.terms))))
         guessed = replace(fitted, coordinates=self._guessed.coordinates, networks_first=True)
-        entries = self._starts(pool, fitted, [0]) + self._starts(pool, guessed, [0])
-        if not entries:
-            return []
-        best = min(entries, key=lambda entry: entry.error)
-        if _ESSENTIAL * best.error < physics.error:
-            sampling = _recipe(self._refined(pool, self._timed(pool, best))).sampling
+        entries = pool.complete(self._starts(pool, fitted, [0]) + self._starts(pool, guessed, [0]))[:1]
+        if entries and _ESSENTIAL * entries[0].error < physics.error:
+            sampling = _recipe(self._refined(pool, self._timed(pool, entries[0]))).sampling
             if sampling != fitted.sampling:
-                best = (self._starts(pool, replace(_recipe(best), sampling=sampling), [0]) or [best])[0]
-        for term in fitted.terms if len(fitted.terms) > 1 else ():
-            kept = tuple(other for other in _recipe(best).terms if other != term)
-            for fewer in self._starts(pool, replace(_recipe(best), terms=kept), [0]) if kept else ():
-                best = best if pool.beats(best, fewer, PROBABLY) else fewer
-        count = max(round(_NETWORK_STARTS * pool.task.effort), self._size)
-        entries = pool.complete([best, *self._starts(pool, _recipe(best), range(1, count))])
-        return entries if pool.beats(entries[0], physics) else []
+                return self._starts(pool, replace(_recipe(entries[0]), sampling=sampling), [0]) or entries
+        return entries
+
+    def _fewest_networks(self, pool: Pool) -> list[Recipe]:
+        """Leaves out each network that does not lower the held-out error, and gives the others more starts."""
+        for best in [entry for recipe, entry in pool.entries.items() if self.allows(recipe)][1:]:
+            self._allowed.remove(best.recipe)
+            for term in _recipe(best).terms:
+                kept = tuple(other for other in _recipe(best).terms if other != term)
+                for fewer in self._starts(pool, replace(_recipe(best), terms=kept), [0]) if kept else ():
+                    best = fewer if fewer.error < _NO_WORSE * best.error else best
+            count = max(round(_NETWORK_STARTS * pool.task.effort), self._size)
+            self._allowed |= {entry.recipe for entry in [best, *self._starts(pool, _recipe(best), range(1, count))]}
+        return []
 
     def _starts(self, pool: Pool, like: EquationRecipe, numbers: Sequence[int]) -> list[Entry]:
         """Every other one trains on windows first."""
         recipes, jobs = [replace(like, seed=(self._seed, number)) for number in numbers], []
         for number, recipe in zip(numbers, recipes, strict=True):
-            work = pool.budget / (_NETWORK_STARTS * len(pool.folds))
+            work = pool.budget / (_NETWORK_STARTS * len(pool.folds) * self._size)
             stages = [affordable(recipe, pool.task.horizon, pool.rows, work, _NETWORK_ITERATIONS)]
             if number % 2 and not pool.task.horizon:
                 stages.insert(0, Stage(RUNG * self._window, stages[0].rows, _WINDOW_ITERATIONS))

@@ -28,6 +28,7 @@ from freerun.training.search.trials import Pool
 _SCATTER = 10.0  # the factor by which a guess may be off
 _BATCH = 8  # starts that run side by side. It is fixed, so that the result does not depend on the cores
 _AGREEING, _AGREEMENT = 3, 1.01
+_CHEAP = 0.8  # work
 _MOST_STARTS = 32  # at normal effort
 _MOST_SUBSTEPS = 300  # a scattered start that needs more is not worth its cost
 _EXACT = 1e-6
@@ -92,7 +93,9 @@ class Restarts:
         pool.spent += self._spent
 
     def _start(self, number: int) -> EquationRecipe:
-        scattered = self._first.setting.chart.scattered(_SCATTER, np.random.default_rng([self._seed, number]))
+        """After the first batch, every other start lies around the best minimum, whose neighbour the truth often is."""
+        around = self.best.path[-1].coordinates if number > _BATCH and number % 2 else self._first.coordinates
+        scattered = self._first.setting.chart.scattered(around, _SCATTER, np.random.default_rng([self._seed, number]))
         return replace(self._first, coordinates=scattered, sampling=self._samplings[number % 4 in (1, 2)])
 
     def _is_settled(self) -> bool:
@@ -101,7 +104,7 @@ class Restarts:
             return True
         if self._agreeing < _AGREEING:
             return False
-        return self.count > 2 * _BATCH or self._windows(self.best, self.best.horizon).is_white()
+        return self._spent > _CHEAP * self._pool.task.effort or self._windows(self.best, self.best.horizon).is_white()
 
     def _take_in(self, found: Climb) -> None:
         self._spent += found.candidate.work

@@ -70,9 +70,9 @@ class Chart:
         slopes[below], slopes[above] = np.exp(z[below]), np.exp(-z[above])
         return slopes
 
-    def scattered(self, factor: float, random: np.random.Generator) -> Array:
-        """Coordinates of values that are up to this factor from the guesses, either way."""
+    def scattered(self, around: Array, factor: float, random: np.random.Generator) -> Array:
+        """Coordinates of values that are up to this factor from those at `around`, either way."""
         logarithms = np.log(factor) * random.uniform(-1, 1, len(self.guesses))
         unbounded = ~np.any(self._kinds, axis=0)
-        scaled = np.where(unbounded, self.guesses * np.exp(logarithms), self.guesses)
-        return np.where(unbounded, self.coordinates(scaled), logarithms)
+        scaled = self.values(around) * np.where(unbounded, np.exp(logarithms), 1.0)
+        return np.where(unbounded, self.coordinates(scaled), around + logarithms)

@@ -132,7 +132,7 @@ class EquationForm:
         x, (experiments, origins) = starts[:, :size] * self.recipe.typical[1], starts[:, -2:].astype(np.int64).T
         if setting.n_experiments:
             pinned = (first == origins)[:, None] & ~np.isnan(setting.initial)
-            x = np.where(pinned, setting.initial, x)
+            x, pinned = np.where(pinned, setting.initial, x), pinned | setting.determined
         if setting.system.carried:
             known, carried = experiments >= 0, slice(len(setting.system.states), None)
             x[known, carried], pinned[known, carried] = (
@@ -210,6 +210,7 @@ class EquationForm:
             return self.resting_starts(data, rows)
         with np.errstate(all="ignore"):
             tracked, resting = self._tracked_starts(candidate.parameters, data, rows), self.resting_starts(data, rows)
+            resting[:, :-3][:, self.setting.determined] = tracked[:, :-3][:, self.setting.determined]
             openings = Segments.free_run(rows, np.minimum(rows + _OPENING, np.r_[rows[1:], len(data.u)]))
             misfits = [self._misfits(candidate.parameters, data, openings, starts) for starts in (tracked, resting)]
         is_lost = ~np.isfinite(tracked).all(axis=1) | (misfits[0] > _CLEARLY * misfits[1])

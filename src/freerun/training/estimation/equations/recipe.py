@@ -64,7 +64,7 @@ class EquationRecipe:
         substep = (
             4e-8
             + 4e-9 * len(system.function.nodes)
-            + 3e-8 * (width - len(self.coordinates))
+            + 1e-8 * (width - len(self.coordinates))
             + 2e-9 * system.n_states * width
         )
         return 4e-4 + rows * (self.sampling.substeps * substep + system.n_outputs * width * (4e-9 + 3e-11 * width))

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
-from freerun.arrays import Array, Indices
+from freerun.arrays import Array, Indices, Mask
 from freerun.equations.system import System
 from freerun.training.estimation.equations.chart import Chart
 
@@ -49,14 +49,37 @@ class Setting:
         return np.searchsorted(self.origins, rows, side="right") - 1
 
     @cached_property
+    def _reads(self) -> Mask:
+        """For each derivative and then each output: which states it reads and, last, whether anything that is fitted."""
+        system, count = self.system, len(self.system.states)
+        first = count + system.n_inputs
+        fitted = {first + at for at, (_, spec) in enumerate(system.parameters) if not spec.fixed}
+        reads: list[set[int]] = []
+        for operation, operands, value in system.function.nodes:
+            reads.append(set().union(*(reads[operand] for operand in operands)))
+            if operation == "network" or (operation == "argument" and value in fitted):
+                reads[-1].add(count)
+            elif operation == "argument" and value < count:
+                reads[-1].add(int(value))
+        return np.array([[at in reads[result] for at in range(count + 1)] for result in system.function.results])
+
+    @cached_property
+    def _depends(self) -> Mask:
+        """Whether each state depends on each other, however indirectly, or is that one."""
+        count = len(self.system.states)
+        return np.isfinite(shortest_path(self._reads[:count, :count].astype(float)))
+
+    @cached_property
     def integrating(self) -> tuple[int, ...]:
         """The outputs that read only states on no loop of the equations: nothing pulls those back to a level."""
-        count, function = len(self.system.states), self.system.function
-        reads: list[set[int]] = []
-        for operation, operands, value in function.nodes:
-            is_state = operation == "argument" and value < count
-            reads.append({int(value)} if is_state else set().union(*(reads[operand] for operand in operands)))
-        acts = np.array([[state in reads[result] for state in range(count)] for result in function.results])
-        reaches = np.isfinite(shortest_path(acts[:count].astype(float)))
-        on_a_loop = (acts[:count] & reaches.T).any(axis=1)
-        return tuple(at for at, read in enumerate(acts[count:]) if read.any() and not on_a_loop[read].any())
+        acts, outputs = np.vsplit(self._reads[:, :-1], [len(self.system.states)])
+        on_a_loop = (acts & self._depends.T).any(axis=1)
+        return tuple(at for at, read in enumerate(outputs) if read.any() and not on_a_loop[read].any())
+
+    @cached_property
+    def determined(self) -> Mask:
+        """The hidden states that the inputs alone give at every row, as a battery's current gives its charge."""
+        count = len(self.system.states)
+        is_open = self._reads[:count, -1] | np.isnan(self.initial[:count]) | (self.n_experiments == 0)
+        is_open[list(self.system.measured)] = True
+        return np.pad(~(self._depends & is_open).any(axis=1), (0, len(self.system.carried)))
