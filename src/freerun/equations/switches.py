@@ -6,6 +6,7 @@ the derivatives, so that a fit stalls. A ramp of width zero is the jump itself.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 from freerun.equations.derivatives import PARTIALS
@@ -37,11 +38,13 @@ def with_switches(function: Function, n_states: int) -> Function:
 
     def compute(node: Node, operands: list[_Value]) -> _Value:
         if node.operation == "constant":
-            return _Value(*[Symbol(sketch.graph, sketch.graph.constant(node.value))] * 2)
+            constant = Symbol(sketch.graph, sketch.graph.constant(node.value))
+            return _Value(constant, constant)
         sharp, ramped = [each.sharp for each in operands], [each.ramped for each in operands]
         slopes = any(each.slopes for each in operands[node.operation == "where" :])
         if node.operation == "network":
-            return _Value(*(sketch.numbered("network", int(node.value), own) for own in (sharp, ramped)), slopes)
+            call = partial(sketch.numbered, "network", int(node.value))
+            return _Value(call(sharp), call(ramped), slopes)
         exact = primitive(node.operation, *sharp)
         if node.operation in ("less", "less_equal") and slopes:
             gap = ramped[1] - ramped[0]
@@ -50,7 +53,11 @@ def with_switches(function: Function, n_states: int) -> Function:
             if operands[0].is_switch and not slopes:
                 return _Value(exact, ramped[2] + ramped[0] * (ramped[1] - ramped[2]))
             return _Value(exact, where(sharp[0], *ramped[1:]), slopes)
-        return _Value(exact, primitive(node.operation, *ramped), slopes) if node.operation in PARTIALS else _Value(exact, exact)
+        return (
+            _Value(exact, primitive(node.operation, *ramped), slopes)
+            if node.operation in PARTIALS
+            else _Value(exact, exact)
+        )
 
     arguments = [_Value(each, each, at < n_states) for at, each in enumerate(sketch.arguments(function.n_arguments))]
     return _renumbered(sketch.function(value.ramped for value in function.interpret(arguments, compute)))

@@ -180,7 +180,7 @@ class System:
         return [*results[:count], *[0.0] * len(self.carried)], results[count:]
 
     def inputs_of(self, kind: str, numbers: Array, x: Array, u: Array) -> dict[int, Array]:
-        """For each "network" or "switch", its inputs at these points: (points, inputs), and more if it is used twice."""
+        """For each "network" or "switch", its inputs at these points: (points, inputs), for each of its calls."""
         sketch, found = Sketch(), defaultdict(list)
         calls: list[tuple[str, int, list[Symbol]]] = []
         self.evaluate(sketch, sketch.arguments(self.n_states), sketch.arguments(self.n_inputs), numbers.tolist(), calls)

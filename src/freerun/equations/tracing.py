@@ -196,7 +196,14 @@ def trace(ode: ODE, inputs: Channels | None = None, outputs: Channels | None = N
     function = ordered.function(ordered.call(tracer.sketch.function(results), [*x, *p, *u]))
     function = with_switches(function, len(x))
     terms = tuple(Term(name, tracer.p[name].n_inputs, spec.hidden) for name, spec in tracer.networks.items())
-    system = System(tuple(ode.state_specs.items()), tuple(tracer.parameters.items()), terms, len(u), function, function.count("switch"))
+    system = System(
+        tuple(ode.state_specs.items()),
+        tuple(tracer.parameters.items()),
+        terms,
+        len(u),
+        function,
+        function.count("switch"),
+    )
     return Traced(system, Channels(tuple(tracer.u)) if inputs is None else inputs, outputs)
 
 

@@ -111,7 +111,8 @@ def about_parameters(model: Model) -> Iterator[Finding]:
             text = f"The log cannot tell the parameters {listed} apart: other values of them fit as well."
             advice = "Fix one of them with Parameter(value, fixed=True), or measure another state."
         else:
-            text = f"The log does not determine the parameter {listed}."
+            cause = ", or a network can stand in for it" if member.active_terms else ""
+            text = f"The log does not determine the parameter {listed}{cause}."
             advice = "Fix it with Parameter(value, fixed=True), or run an experiment in which it matters."
         yield Finding("confounded_parameters", "caution", text, advice=advice)
     for at in member.estimates.on_bound:

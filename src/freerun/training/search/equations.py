@@ -15,17 +15,20 @@ from freerun.training.estimation.equations.probing import Windows
 from freerun.training.estimation.equations.recipe import EquationRecipe, recipe_after
 from freerun.training.estimation.equations.setting import Setting
 from freerun.training.estimation.equations.shooting import RUNG, shortest_window, stretches
+from freerun.training.estimation.held_out import as_table, free_run_errors
+from freerun.training.estimation.whitening import Whitener
 from freerun.training.runtime.budget import Stage, affordable
 from freerun.training.search.restarts import Restarts, first_recipe
+from freerun.training.search.scoring import PROBABLY, Score, is_better
 from freerun.training.search.selection import Selection, exactly, helpful
 from freerun.training.search.space import Round
 from freerun.training.search.timing import Timing
-from freerun.training.search.trials import Entry, Job, Pool
+from freerun.training.search.trials import Entry, Job, Pool, judged_on
 
 _PHYSICS_ITERATIONS, _TIMING_ITERATIONS, _WINDOW_ITERATIONS = 20, 5, 15
 _NETWORK_ITERATIONS = (40, 100)
 _NETWORK_STARTS = 4  # at normal effort
-_NO_WORSE = 1.01
+_NO_WORSE, _COSTLY = 1.01, 1.15  # ratios of held-out errors
 _ESSENTIAL = 3.0  # networks that cut the error this much were no detail, and the timing is chosen anew with them
 
 
@@ -37,6 +40,7 @@ class EquationSpace:
 
     def __init__(self, setting: Setting, timing: Timing, seed: int, size: int, resumed: bool) -> None:
         self._setting, self._timing, self._seed, self._size, self._resumed = setting, timing, seed, size, resumed
+        self._plain: Pool | None = None  # the one without a disturbance
         self._allowed: set[Recipe] = set()
 
     def allows(self, recipe: Recipe) -> bool:
@@ -74,7 +78,33 @@ class EquationSpace:
             entries += self._with_networks(pool, entries[0])
         self._allowed |= {entry.recipe for entry in entries}
         pool.entries = {recipe: entry for recipe, entry in pool.entries.items() if recipe.linear or entry in entries}
+        self._plain = self._plain if pool.task.disturbance else pool
         return []
+
+    def kept(self, pool: Pool) -> Pool:
+        """Equations are written to hold over a whole experiment, so a disturbance must not cost them that."""
+        plain = self._plain
+        if plain is None or pool is plain:
+            return pool
+        with_it, without = self._long_forecasts(pool), self._long_forecasts(plain)
+        if _COSTLY * without.error < with_it.error and is_better(without, with_it, pool.task.time_constant, PROBABLY):
+            return replace(plain, spent=pool.spent)
+        return pool
+
+    def _long_forecasts(self, pool: Pool) -> Score:
+        """Of the best that may win, over whole held-out stretches."""
+        scores = []
+        for number, trial in sorted(
+            pool.complete(e for r, e in pool.entries.items() if self.allows(r))[0].trials.items()
+        ):
+            data, held_out = pool.folds[number].train, judged_on(pool.folds[number])
+            errors, cells = free_run_errors(trial.candidate, data, pool.task, held_out)
+            if disturbance := pool.task.disturbance:
+                errors = Whitener(disturbance, cells).forecast_errors(
+                    errors, cells.rows < held_out.scored[cells.segments]
+                )
+            scores.append(Score.of(as_table(errors, cells, held_out, len(data.outputs))))
+        return Score.joined(scores)
 
     @property
     def rounds(self) -> list[Round]:
@@ -82,7 +112,10 @@ class EquationSpace:
 
     def select(self, pool: Pool, size: int | None) -> Selection:
         physics, *networks = (entry for recipe, entry in pool.entries.items() if self.allows(recipe))
-        networks, reason = pool.complete(networks), f"The equations were fitted from the best of {self._n_starts} starts."
+        networks, reason = (
+            pool.complete(networks),
+            f"The equations were fitted from the best of {self._n_starts} starts.",
+        )
         if self._resumed:
             reason = "Training went on from a given model."
         elif networks and pool.beats(networks[0], physics):

@@ -25,7 +25,7 @@ def search(space: Space, networks: Networks, empty: Pool, size: int | None) -> O
         run_pilots(space, pool)
         return pool
 
-    pool = piloted_with_disturbance(space.prepared(empty), networks, pilot)
+    pool = space.kept(piloted_with_disturbance(space.prepared(empty), networks, pilot))
     if space.is_open:
         run_baselines(networks, pool, few=False)
     successive_halving(space, pool)

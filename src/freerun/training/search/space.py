@@ -31,6 +31,10 @@ class Space(Protocol):
     def pilots(self, pool: Pool) -> list[Recipe]:
         """The first few. They train on every fold, whatever they cost, and show what a disturbance must explain."""
 
+    def kept(self, pool: Pool) -> Pool:
+        """The pool to go on in, where `pool` has won on forecasts."""
+        return pool
+
     @property
     def rounds(self) -> Sequence[Round]: ...
 

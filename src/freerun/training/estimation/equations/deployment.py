@@ -91,7 +91,9 @@ def _estimates(runs: Windows, found: Uncertainty) -> Estimates:
     return Estimates(
         _known(std),
         tuple(experiments),
-        tuple(Visited(*map(tuple, np.quantile(own, [0, 0.5, 1], axis=0).tolist())) for _, own in sorted(inputs.items())),
+        tuple(
+            Visited(*map(tuple, np.quantile(own, [0, 0.5, 1], axis=0).tolist())) for _, own in sorted(inputs.items())
+        ),
         tuple(dict.fromkeys(tuple(np.unique(setting.physics[group]).tolist()) for group in found.confounded)),
         tuple(np.unique(setting.physics[~np.isnan(found.beyond)]).tolist()),
     )

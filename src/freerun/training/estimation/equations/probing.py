@@ -121,14 +121,21 @@ class Windows:
         """How much a small error in the states often grows over this many windows in a row, along the data."""
         data, parameters, size = self.data, self.candidate.parameters, len(self.form.setting.system.states)
         first, spreads = self.segments.first, self.form.recipe.typical[1, :size]
-        segments = Segments.of(first=first, scored=len(data.u), free=0, end=np.minimum(self.segments.end + 1, len(data.u)))
-        states, program = self.form.plant_states(parameters, data.u, first, self.starts)[0], self.form.program(parameters)
+        segments = Segments.of(
+            first=first, scored=len(data.u), free=0, end=np.minimum(self.segments.end + 1, len(data.u))
+        )
+        states, program = (
+            self.form.plant_states(parameters, data.u, first, self.starts)[0],
+            self.form.program(parameters),
+        )
         nudges = np.eye(size + 1, states.shape[1], -1) * (_NUDGE * np.r_[0, spreads])[:, None]
         ends = np.array([program.run(data.u, data.y, segments, states + nudge).states[:, :size] for nudge in nudges])
         used = min(int(count), len(first))
         with np.errstate(all="ignore"):
             maps = ((ends[1:] - ends[0]) / (_NUDGE * spreads)).transpose(1, 2, 0)
-            chains = reduce(np.matmul, maps[: len(maps) // used * used].reshape(-1, used, size, size).swapaxes(0, 1)[::-1])
+            chains = reduce(
+                np.matmul, maps[: len(maps) // used * used].reshape(-1, used, size, size).swapaxes(0, 1)[::-1]
+            )
             radii = np.abs(np.linalg.eigvals(np.nan_to_num(chains, nan=1e100).clip(-1e100, 1e100))).max(axis=1)
             return float(np.quantile(radii, 0.75) ** (count / used))
 

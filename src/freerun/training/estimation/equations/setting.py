@@ -50,7 +50,7 @@ class Setting:
 
     @cached_property
     def _reads(self) -> Mask:
-        """For each derivative and then each output: which states it reads and, last, whether anything that is fitted."""
+        """For each derivative and then each output: which states it reads and, last, whether anything fitted."""
         system, count = self.system, len(self.system.states)
         first = count + system.n_inputs
         fitted = {first + at for at, (_, spec) in enumerate(system.parameters) if not spec.fixed}
@@ -73,13 +73,13 @@ class Setting:
     def integrating(self) -> tuple[int, ...]:
         """The outputs that read only states on no loop of the equations: nothing pulls those back to a level."""
         acts, outputs = np.vsplit(self._reads[:, :-1], [len(self.system.states)])
-        on_a_loop = (acts & self._depends.T).any(axis=1)
+        on_a_loop = (acts @ self._depends).diagonal()
         return tuple(at for at, read in enumerate(outputs) if read.any() and not on_a_loop[read].any())
 
     @cached_property
     def determined(self) -> Mask:
         """The hidden states that the inputs alone give at every row, as a battery's current gives its charge."""
         count = len(self.system.states)
-        is_open = self._reads[:count, -1] | np.isnan(self.initial[:count]) | (self.n_experiments == 0)
+        is_open: Mask = self._reads[:count, -1] | np.isnan(self.initial[:count]) | (self.n_experiments == 0)
         is_open[list(self.system.measured)] = True
-        return np.pad(~(self._depends & is_open).any(axis=1), (0, len(self.system.carried)))
+        return np.pad(~(self._depends @ is_open), (0, len(self.system.carried)))

@@ -67,7 +67,9 @@ def sandwich(influences: Array, residuals: Array, measured: Array) -> Array:
     """g' S g for each g. S is estimated lag by lag under a Parzen window, and never credits less than white noise."""
     lags = int(np.clip(_LAG_SHARE * len(residuals), 1, _LONGEST_LAG))
     size = fft.next_fast_len(len(residuals) + 2 * lags + 1, real=True)
-    window = np.roll(np.pad(_parzen(np.abs(np.linspace(-1, 1, 2 * lags + 1))), (0, size - 2 * lags - 1)), -lags)[:, None]
+    window = np.roll(np.pad(_parzen(np.abs(np.linspace(-1, 1, 2 * lags + 1))), (0, size - 2 * lags - 1)), -lags)[
+        :, None
+    ]
     spectra, errors, counts = (fft.rfft(each, size, axis=0) for each in (influences, residuals, measured))
     coloured = np.zeros(influences.shape[2])
     for output in range(residuals.shape[1]):
