@@ -41,7 +41,7 @@ def _remembered(candidate: Candidate, data: Dataset, openings: Segments, states:
     nudged = states.copy()
     nudged[:, fitted_positions(candidate, None)] += _NUDGE
     twice = Segments(np.vstack([openings.bounds] * 2))
-    ends = candidate.member.program.run(data.u, data.y, twice, np.vstack([states, nudged])).states
+    ends = candidate.form.program(candidate.parameters).run(data.u, data.y, twice, np.vstack([states, nudged])).states
     return ~(np.abs(ends[: len(states)] - ends[len(states) :]).max(axis=1, initial=0) < _FORGOTTEN * _NUDGE)
 
 

@@ -198,7 +198,7 @@ class EquationForm:
         after = (np.cumsum(last + 1 - first) - last - 1)[run] + rows + 1
         x = np.where(
             (rows == last[run])[:, None],
-            result.states[run, :size],
+            result.states[run] * self.recipe.typical[1],
             result.trace[after.clip(max=len(result.trace) - 1), :size],
         )
         return self.starts_for(x, data, rows)
@@ -236,9 +236,11 @@ class _FromStarts:
     program: Program
 
     def run(self, u: Array, y: Array, segments: Segments, states: Array, trace: bool = False) -> Run:
-        return self.program.run(
-            u, y, segments, self.form.plant_states(self.parameters, u, segments.first, states)[0], trace
-        )
+        """Where they end, the equations' states are each over its spread, as in a start."""
+        plant = self.form.plant_states(self.parameters, u, segments.first, states)[0]
+        result, spreads = self.program.run(u, y, segments, plant, trace), self.form.recipe.typical[1]
+        with np.errstate(over="ignore"):
+            return result._replace(states=result.states[:, : len(spreads)] / spreads)
 
 
 def form_of(candidate: Candidate) -> EquationForm:

@@ -132,7 +132,7 @@ class Windows:
         ends = np.array([program.run(data.u, data.y, segments, states + nudge).states[:, :size] for nudge in nudges])
         used = min(int(count), len(first))
         with np.errstate(all="ignore"):
-            maps = ((ends[1:] - ends[0]) / (_NUDGE * spreads)).transpose(1, 2, 0)
+            maps = ((ends[1:] - ends[0]) / _NUDGE).transpose(1, 2, 0)
             chains = reduce(
                 np.matmul, maps[: len(maps) // used * used].reshape(-1, used, size, size).swapaxes(0, 1)[::-1]
             )
