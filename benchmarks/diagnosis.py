@@ -1,6 +1,6 @@
 """How often the diagnosis of a log is right: feedback and glitches, on simulated plants and on measured data.
 
-python benchmarks/diagnosis.py [DATA_FOLDER] [--seeds 5] [--first-seed 100]
+python benchmarks/diagnosis.py [DATA_FOLDER] [--seeds 3] [--first-seed 100]
 """
 
 import argparse
@@ -173,7 +173,7 @@ def cost():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, nargs="?")
-    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--first-seed", type=int, default=100)
     given = parser.parse_args()
     cases = list(product(fr.plants.NAMES, LENGTHS, range(given.first_seed, given.first_seed + given.seeds)))

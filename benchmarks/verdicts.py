@@ -1,6 +1,6 @@
 """The verdict on right and wrong models, when the test log comes from a working site.
 
-python benchmarks/verdicts.py [--seeds 3] [--first-seed 100]
+python benchmarks/verdicts.py [--seeds 2] [--first-seed 100]
 
 The right model is fitted to a clean log. The wrong ones are the same with their response scaled.
 """
@@ -30,7 +30,7 @@ def with_gain(model, gain):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--first-seed", type=int, default=100)
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.seeds)

@@ -19,6 +19,7 @@ _CLEAR_GAIN = 0.95  # a model beats a baseline if its error is below this share 
 _CLEAR_LOSS = 1.1
 _ROUGH = 0.5  # an error of this share of the spread is a fit of 50%
 _BIASED = 0.25  # of the response: a loop that is tuned on such a model behaves noticeably otherwise
+_LEAST_SLOPE = 2 / 3  # below it the response may be too large by half, or a load may blur a nonlinearity
 _STRONG_CORRELATION = 0.25
 _STANDS_OUT = 3.0  # times the error in the other experiments
 _FEWEST_ROWS, _MOST_NAMED = 30, 3  # to judge an experiment on; experiments
@@ -58,6 +59,11 @@ def _is_disturbed(error: ModelError | None, rmse: float) -> bool:
     return error.least_share < _ROUGH and error.size - error.doubt < rmse / 2
 
 
+def _is_refuted(error: ModelError) -> bool:
+    """It takes both signs: under a load ahead of a nonlinearity, the right model too can seem far off."""
+    return error.least_share > _ROUGH and not error.is_confirmed
+
+
 def about_accuracy(evidence: Evidence) -> Iterator[Finding]:
     own, name = evidence.main.model, evidence.name
     if not own.spread:
@@ -83,13 +89,13 @@ def _about_error(evidence: Evidence) -> Iterator[Finding]:
     error = evidence.error
     if error and poor and evidence.is_disturbed:
         yield _behind_the_disturbance(evidence, error)
-    elif poor and not (is_controlled and error and error.least_share < _ROUGH):
+    elif poor and not (is_controlled and error and not _is_refuted(error)):
         yield poor
         if name in evidence.case.model.integrating:
             yield Finding("drifts", "caution", f"{name} is modelled as integrating, so its errors add up.", name)
     elif error and error.least_share > _BIASED:
         yield _wrong_response(name, error)
-    elif error and is_controlled and (poor or not error.is_confirmed):
+    elif error and is_controlled and (poor or not error.is_confirmed or error.slope < _LEAST_SLOPE):
         text = f"Under this feedback the log does not confirm that {name} responds as modelled, whatever the fit."
         yield Finding("unconfirmed", "caution", text, name)
 
@@ -114,8 +120,8 @@ def _behind_the_disturbance(evidence: Evidence, error: ModelError) -> Finding:
     if error.least_share > _BIASED:
         return _wrong_response(name, error)
     lead = f"Most of the error in {name} is a disturbance that the inputs do not explain, such as drift or a load."
-    if error.most_share > _ROUGH:
-        text = f"{lead} It is too large for this log to confirm the model's response to within {_ROUGH:.0%}."
+    if error.most_share > _ROUGH or error.slope < _LEAST_SLOPE:
+        text = f"{lead} It is too large for this log to confirm the model's response."
         return Finding("unconfirmed", "caution", text, name)
     text = f"{lead} The model's response to the inputs agrees with the log to about {max(error.most_share, 0.01):.0%}."
     return Finding("disturbance", "note", text, name)
@@ -123,8 +129,7 @@ def _behind_the_disturbance(evidence: Evidence, error: ModelError) -> Finding:
 
 def _wrong_response(name: str, error: ModelError) -> Finding:
     text = f"The response of {name} to the inputs is off by {error.share:.0%}, apart from any noise or disturbance."
-    is_useless = error.least_share > _ROUGH and not error.is_confirmed
-    return Finding("wrong_response", "failure" if is_useless else "caution", text, name)
+    return Finding("wrong_response", "failure" if _is_refuted(error) else "caution", text, name)
 
 
 def _against_linear(evidence: Evidence) -> Iterator[Finding]:
