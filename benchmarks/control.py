@@ -27,7 +27,7 @@ import freerun as fr
 from freerun.models.operating import operating_state
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from known_equations import tangled_model
+from known_equations import PENDULUM, pendulum, tangled_model
 from random_models import KINDS, model_of, random_model
 from reference_control import both_costs, ipopt_planner
 
@@ -62,10 +62,19 @@ def reference(peers):
         row(turns[0]["peer"], turns[0]["cost"], turns[0]["violation"], f"{mean:.1f}", f"{worst:.0f}")
 
 
+def random_pendulum(seed):
+    random = np.random.default_rng(seed)
+    parameters = {name: value * random.uniform(0.5, 2) for name, value in PENDULUM.items()}
+    return fr.Model.from_equations(fr.ODE(pendulum, ["angle", "speed"], parameters, {"angle": "angle"}), 0.1)
+
+
+EQUATIONS = {"equations": random_pendulum, "equations with jumps": lambda seed: tangled_model(seed=seed)}
+
+
 def optimality():
     header("kind", "plans", "converged", "within 0.01% of IPOPT's cost", "lower", "higher", "largest ratio")
-    for kind in (*KINDS, "equations"):
-        models = {seed: tangled_model(seed=seed) if kind == "equations" else random_model(kind, seed) for seed in SEEDS}
+    for kind in (*KINDS, *EQUATIONS):
+        models = {seed: EQUATIONS[kind](seed) if kind in EQUATIONS else random_model(kind, seed) for seed in SEEDS}
         results = [both_costs(model, seed, horizon=12) for seed, model in models.items() if len(model.inputs)]
         if results:
             ratios = np.array([plan.cost / cost for plan, cost in results])

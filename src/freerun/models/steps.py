@@ -10,6 +10,7 @@ import pandas as pd
 
 from freerun.arrays import Array, Indices
 from freerun.capacity import whole_number
+from freerun.engine.simd import LANES
 from freerun.errors import OptionError
 from freerun.models.alignment import one_sample
 from freerun.models.ensemble import Ensemble
@@ -111,9 +112,15 @@ def responses(plant: Ensemble, state: Array, u: Array, changes: Array, length: i
     They are NaN from where a run meets a limit or diverges.
     """
     levels = u + np.vstack([np.zeros(len(u)), changes])
+    groups = np.array_split(levels, -(-len(levels) // LANES))  # so that memory does not grow with inputs squared
+    y = np.concatenate([_held_runs(plant, state, group, length) for group in groups])
+    return (y[1:] - y[0]).transpose(1, 2, 0)
+
+
+def _held_runs(plant: Ensemble, state: Array, levels: Array, length: int) -> Array:
     y, flags = plant.program.run_many(levels.repeat(length, 0), length * np.arange(len(levels)), state[None], length)
     y[np.logical_or.accumulate(flags > 0, axis=1)] = np.nan
-    return (y[1:] - y[0]).transpose(1, 2, 0)
+    return y
 
 
 def settled_responses(plant: Ensemble, state: Array, u: Array, changes: Array) -> tuple[Array, Array, Indices]:
