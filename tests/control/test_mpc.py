@@ -31,6 +31,7 @@ PLANTS = {
     "lag": (LAG, arx([0.92], [0.068])),
     "dead time": (arx([0.8], [0.2], 12), arx([0.8], [0.17], 13)),
     "integrator": (arx([1.8, -0.8], [0.02]), arx([1.8, -0.8], [0.017])),
+    "double integrator": (arx([2, -1], [0.01]), arx([2, -1], [0.0085])),
     "unstable": (arx([1.03], [0.1]), arx([1.03], [0.085])),
     "inverse gain": (arx([1.5, -0.7], [-0.2]), arx([1.5, -0.7], [-0.17])),
     "equations": (swing(), swing(gain=1.7)),
@@ -50,7 +51,7 @@ def test_the_default_controller_has_no_offset_under_model_error_and_a_load(name)
     model, plant = PLANTS[name]
     loop = fr.MPC(model).simulate(np.full(1400, 0.3), plant, load=np.repeat([0, 0.1], [600, 800]))
     assert loop.y[[599, -1], 0] == pytest.approx(0.3, abs=1e-3)
-    assert loop.y[:600].max() < 0.3 * (1.5 if name == "unstable" else 1.15)
+    assert loop.y[:600].max() < 0.3 * (1.5 if name in ("unstable", "double integrator") else 1.15)
     assert loop.converged.all() and not loop.notes
 
 

@@ -53,6 +53,21 @@ def test_an_integrator_has_a_gain_per_second_at_any_input():
     assert np.sort(np.abs(linear.poles))[-2:] == pytest.approx([0.8, 1], abs=1e-6)
 
 
+def test_a_double_integrator_has_a_gain_per_second_squared():
+    (row,) = arx([2, -1], [0.01]).gains().itertuples()
+    assert (row.gain, row.integrators) == pytest.approx((0.01 / 2**2, 2), rel=1e-3)
+
+
+def test_a_long_dead_time_keeps_its_states():
+    assert averaged([arx([0.9], [0.1], 40)] * 2).linear().order == 40
+
+
+def test_a_linear_model_has_gains_where_its_steady_state_is_beyond_its_limits():
+    model = arx([0.999], [0.1])
+    model = replace(model, members=(replace(model.members[0], limits=[[-4.0], [4.0]]),))
+    assert model.gains(0.5).gain.item() == pytest.approx(100)
+
+
 def test_an_input_matters_if_it_acts_anywhere():
     layers = [([[0, 1, 0], [0, -1, 0]], [-1, -1]), ([[1, 1]], [0])]  # even in u1, and blind to u2
     table = fr.Model.from_weights(fr.NARX(1, 1, (2,)), layers, n_inputs=2).gains()

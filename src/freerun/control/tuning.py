@@ -2,33 +2,27 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from freerun.arrays import Array, Indices
 from freerun.capacity import whole_number
 from freerun.control import arguments
+from freerun.control.behaviour import SHORTEST, Behaviour, behaviour_of
 from freerun.errors import OptionError
 from freerun.models.ensemble import scaling
 from freerun.models.model import Model
-from freerun.models.operating import operating_state
-from freerun.models.ranges import usual_range, usual_span
-from freerun.models.steps import settled_responses
 
 MAX_HORIZON = 10_000
 MAX_UNKNOWNS = 1_000  # moves times inputs: a step then takes a tenth of a second
 _MAX_JACOBIAN = 20_000_000  # numbers
 _MAX_SOFT_ROWS = 4_000
 
-_STEP = 0.4  # of an input's range, up and down from its middle
-_STARTED = 1e-9  # of an output's range: more than rounding
-_SHORTEST_HORIZON, _LONGEST_HORIZON = 15, 200  # by default, and beyond the dead time
+_LONGEST_HORIZON = 200  # by default, and beyond the dead time
 _DEFAULT_MOVES = 8  # for each input: more change the first move little, and cost time
-_EXPLOSIVE = 1e3  # growth over a doubling of time, which no chain of integrators reaches
 _PACE = 10  # settling times over this set the loop's and the estimator's time scale: about twice the plant's speed
 _QUICKEST_ADAPTATION = 3.0  # samples
-_FAINT = 0.05  # an input counts as moving some output by at least this share of its range
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,16 +61,6 @@ class Settings:
         return "\n".join(lines)
 
 
-class _Behaviour(NamedTuple):
-    settling: int  # samples
-    dead_time: int
-    rests: bool  # under constant inputs, which an integrating or unstable plant does not
-    peaks: Array  # (samples, outputs, inputs): the largest response so far to a step over an input's whole range
-
-    def within(self, samples: int) -> Array:
-        return self.peaks[min(samples, len(self.peaks) - 1)]
-
-
 def settings_for(
     model: Model, horizon: Any, u_bounds: Any, rate: Any, weights: Any, move_weights: Any, y_bounds: Any, moves: Any,
     measured: Any, adaptation: Any, max_iterations: Any,
@@ -86,16 +70,16 @@ def settings_for(
     trained = np.array(model.training.input_range)[:, moved] if model.training else _unbounded(len(moved))
     u_bounds = arguments.bounds("u_bounds", u_bounds, inputs, trained)
     window = _window(u_bounds, trained, scaling(model, "input")[:, moved])
-    behaviour = _behaviour(model, moved, window)
-    usual = int(np.clip(behaviour.settling - behaviour.dead_time, _SHORTEST_HORIZON, _LONGEST_HORIZON))
+    behaviour = behaviour_of(model, moved, window)
+    usual = int(np.clip(behaviour.memory - behaviour.dead_time, SHORTEST, _LONGEST_HORIZON))
     samples = behaviour.dead_time + usual if horizon is None else whole_number("horizon", horizon, 1, MAX_HORIZON)
     y_ranges = _output_ranges(model, behaviour)
     weights = arguments.amounts("weights", weights, outputs, y_ranges**-2.0)
-    span = min(behaviour.settling, samples)
-    effects = np.maximum(behaviour.within(span), _FAINT * y_ranges[:, None] * span / behaviour.settling)
+    span, natural = min(behaviour.settling, samples), min(behaviour.settling, behaviour.dead_time + usual)
+    effects = behaviour.effects(span, y_ranges)
     calm = max(span / _PACE, 1.0) ** 2 * (weights @ effects**2) / np.ptp(window, axis=0) ** 2
     if adaptation is None:
-        adaptation = max(behaviour.settling / _PACE, _QUICKEST_ADAPTATION)
+        adaptation = max(natural / _PACE, _QUICKEST_ADAPTATION)
     elif not isinstance(adaptation, Real) or not 1 <= float(adaptation) < np.inf:
         raise OptionError(f"adaptation is a number of samples, at least 1; got {adaptation!r}")
     settings = Settings(
@@ -112,7 +96,7 @@ def settings_for(
         scouting=move_weights is None and behaviour.rests and samples >= behaviour.settling,
         u_window=window,
         y_ranges=y_ranges,
-        strengths=np.maximum((behaviour.within(behaviour.settling) / y_ranges[:, None]).max(axis=0), _FAINT),
+        strengths=(behaviour.effects(natural, y_ranges) / y_ranges[:, None]).max(axis=0),
     )
     _check(settings, None if horizon is None else behaviour.dead_time)
     return settings
@@ -140,38 +124,7 @@ def _window(bounds: Array, trained: Array, scaling: Array) -> Array:
     return np.where(np.isfinite(window) & (window[0] < window[1]), window, around)
 
 
-def _behaviour(model: Model, moved: Indices, window: Array) -> _Behaviour:
-    """From large steps up and down, since a slope at one point can be anything on a nonlinear plant."""
-    middle = usual_range(model, "input").mean(axis=0)
-    middle[moved] = window.mean(axis=0)
-    changes = np.eye(len(middle))[moved] * _STEP * np.ptp(window, axis=0)[:, None]
-    y, ramps, settling = settled_responses(model, _state_under(model, middle), middle, np.vstack([changes, -changes]))
-    sizes = np.abs(y).reshape(*y.shape[:2], 2, -1).max(axis=2) / _STEP
-    peaks = np.maximum.accumulate(sizes)
-    largest = peaks.max(axis=2)
-    dead_time = int((largest > _STARTED * usual_span(model, "output")).argmax(axis=0).max())
-    strong = np.abs(y).max(axis=0) >= _FAINT * _STEP * largest[-1, :, None]
-    times = (settling * strong).max(axis=1)
-    for output in np.flatnonzero(ramps.any(axis=1)):
-        times[output] = max(times[output], _SHORTEST_HORIZON)
-        if model.training:  # the time in which it can cross half of its range
-            half = np.ptp(model.training.output_range, axis=0)[output] / 2
-            times[output] = max(times[output], np.searchsorted(largest[:, output], half))
-    # An unstable response never settles. It explodes after seven time constants, and the loop must act within one.
-    explodes = largest[np.minimum(2 * np.arange(len(y)), len(y) - 1)] > _EXPLOSIVE * largest
-    explodes[: 2 * dead_time + _SHORTEST_HORIZON] = False
-    times = np.where(explodes.any(axis=0), np.maximum(explodes.argmax(axis=0) // 10, dead_time + 1), times)
-    return _Behaviour(max(int(times.max()), 1), dead_time, not (ramps.any() or explodes.any()), peaks)
-
-
-def _state_under(model: Model, u: Array) -> Array:
-    try:
-        return operating_state(model, u)
-    except OptionError:  # it never rests, and the run without a step takes that out of the responses
-        return model.rest(u, np.full(len(model.outputs), np.nan))
-
-
-def _output_ranges(model: Model, behaviour: _Behaviour) -> Array:
+def _output_ranges(model: Model, behaviour: Behaviour) -> Array:
     known = np.ptp(model.training.output_range, axis=0) if model.training else np.zeros(len(model.outputs))
     reached = behaviour.within(behaviour.settling).max(axis=1)
     return np.where(known > 0, known, np.where(reached > 0, reached, np.abs(scaling(model, "output")[1])))

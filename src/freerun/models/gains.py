@@ -46,6 +46,7 @@ def gains(model: Model, u: Any) -> pd.DataFrame:
         "time_constant": lag * dt,
         "dead_time": delay * dt,
         "integrating": poles > 0,
+        "integrators": poles,
         "effect": effect,
         "matters": effect > _MATTERS,
     }
@@ -67,8 +68,12 @@ def _poles_at_one(linear: Linearization, units: Array) -> Indices:
 
 def _static_gains(linear: Linearization, poles: Indices) -> Array:
     """The limit of (z - 1)^poles G(z) at z = 1, by Richardson's extrapolation."""
-    near, far = (_transfer(linear, distance) * distance**poles for distance in (_NEAR_ONE, 2 * _NEAR_ONE))
-    return 2 * near - far
+    gains = np.zeros(poles.shape)
+    for count in np.unique(poles):
+        step = _NEAR_ONE if count < 2 else _NEAR_ONE ** (1.5 / count)  # a multiple pole magnifies rounding
+        near, far = (_transfer(linear, distance) * distance**count for distance in (step, 2 * step))
+        gains = np.where(poles == count, 2 * near - far, gains)
+    return gains
 
 
 def _first_order_fits(y: Array, gains: Array, poles: Indices) -> tuple[Array, Array]:

@@ -77,7 +77,13 @@ def steady_state(model: Ensemble, u: Any, near: Any) -> SteadyState:
 def operating_state(model: Ensemble, u: Array) -> Array:
     """The steady state under `u`, except that an integrator is caught at its usual level, and may be moving."""
     balance = Balance(model)
-    return balance.state(_balanced(balance, u, None))
+    try:
+        return balance.state(_balanced(balance, u, None))
+    except OptionError:
+        if not all(member.linear for member in model.members):
+            raise
+    # Any state will do for a linear model. One that nearly integrates would come to rest only beyond its limits.
+    return rest_states(model, u[None], np.full((1, len(model.outputs)), np.nan))[0]
 
 
 def _balanced(balance: Balance, u: Array, near: Any) -> Array:

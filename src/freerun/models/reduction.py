@@ -6,7 +6,8 @@ on their own after a shift that makes them stable. That merges the integrators o
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ TOLERANCE = 0.01
 _MARGINAL = 1e-6  # a pole this near the unit circle counts as on it
 _NEGLIGIBLE = 1e-7  # of the largest Hankel singular value: the square root of the Gramians' rounding
 _FAINT = 0.01  # of an output's strongest response; below it, errors are measured against this
+_LOW_ORDERS = 30
 _GRID = 300  # frequencies
 _STATIC_WEIGHT = 1e3  # on the lowest frequency, so that the gain is kept
 
@@ -72,19 +74,18 @@ def reduced(parts: Sequence[System], order: int | None) -> System:
     if order is not None:
         count = max(order - len(others.A), 0)
         return others.truncated(order).plus(_refitted(stable.truncated(count), angles, rest, allowed))
-    for count in _orders(len(stable.A)):
-        for candidate in (_refitted(stable.truncated(count), angles, rest, allowed), stable.truncated(count)):
-            if matches(candidate.response(angles) + full - rest):
-                return others.plus(candidate)
-    return others.plus(stable)
 
+    def matching(count: int) -> System | None:
+        candidates = _refitted(stable.truncated(count), angles, rest, allowed), stable.truncated(count)
+        return next((each for each in candidates if matches(each.response(angles) + full - rest)), None)
 
-def _orders(most: int) -> Iterator[int]:
-    """Every order up to 100, and from there on in steps of 2%."""
-    order = 0
-    while order < most:
-        yield order
-        order += max(order // 50, 1)
+    # The error need not fall with every state, so low orders are all tried. A long dead time is found by bisection.
+    counts = range(len(stable.A))
+    lowest = next(filter(None, map(matching, counts[:_LOW_ORDERS])), None)
+    if lowest is None and (higher := counts[_LOW_ORDERS:]):
+        at = bisect_left(higher, True, key=lambda count: matching(count) is not None)
+        lowest = matching(higher[at]) if at < len(higher) else None
+    return others.plus(lowest or stable)
 
 
 def frequencies(system: System) -> Array:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from freerun.arrays import Array, Indices
+from freerun.arrays import Array, Indices, Mask
 from freerun.capacity import whole_number
 from freerun.engine.simd import LANES
 from freerun.errors import OptionError
@@ -27,6 +27,7 @@ _FAINT = 0.05  # of an output's largest response: less than this need not settle
 _FIRST_LENGTH = 256  # samples
 _MAX_NUMBERS = 4_000_000  # in all the responses of one model
 _SLOWEST = 50_000  # samples
+_MOST_INTEGRATORS = 2  # in a row, as from a force to a position
 _SHORTEST = 20  # samples
 
 
@@ -123,7 +124,7 @@ def _held_runs(plant: Ensemble, state: Array, levels: Array, length: int) -> Arr
     return y
 
 
-def settled_responses(plant: Ensemble, state: Array, u: Array, changes: Array) -> tuple[Array, Array, Indices]:
+def settled_responses(plant: Ensemble, state: Array, u: Array, changes: Array) -> tuple[Array, Mask, Indices]:
     """Responses that are long enough to settle; which of them are ramps; and the samples that each takes to settle.
 
     For a ramp, it is the slope that settles. A response that meets a limit is held from there on.
@@ -134,17 +135,24 @@ def settled_responses(plant: Ensemble, state: Array, u: Array, changes: Array) -
         ends = np.maximum((~np.isnan(y)).sum(axis=0), 1)
         last = np.minimum(np.arange(length)[:, None, None], ends - 1)
         y = np.nan_to_num(np.take_along_axis(y, last, axis=0))
-        slopes = np.take_along_axis(np.diff(y, axis=0, prepend=0.0), last, axis=0)
-        level_settling, slope_settling = _settling(y), _settling(slopes)
-        still_rising = np.abs(slopes[-1]) > np.abs(slopes).max(axis=0) / 2
-        ramps = still_rising & (level_settling > ends // 2) & (slope_settling < ends // 2)
-        settling = np.where(ramps, slope_settling, level_settling)
+        ramps, settling = _ramps(y, last)
         # A slow lag begins like a ramp, so one is believed only after a long time, or if the model says so.
         declared = np.isin(plant.output_names, plant.integrating)[:, None] | (length > _SLOWEST)
         known = (ends < length) | ((settling < length // 3) & (declared | ~ramps))
         if known.all() or 4 * length * (len(changes) + 1) * max(len(u), y.shape[1]) > _MAX_NUMBERS:
             return y, ramps, settling
         length *= 4
+
+
+def _ramps(y: Array, last: Indices) -> tuple[Mask, Indices]:
+    """Which responses go on rising, and when each settles: its level, or else its slope, or else that one's slope."""
+    ramps, settling, half = np.zeros(y.shape[1:], dtype=bool), _settling(y), (last[-1] + 1) // 2
+    for _ in range(_MOST_INTEGRATORS):
+        y = np.take_along_axis(np.diff(y, axis=0, prepend=0.0), last, axis=0)
+        slope_settling = _settling(y)
+        found = (settling > half) & (slope_settling < half) & (np.abs(y[-1]) > np.abs(y).max(axis=0) / 2)
+        ramps, settling = ramps | found, np.where(found, slope_settling, settling)
+    return ramps, settling
 
 
 def _settling(y: Array) -> Indices:

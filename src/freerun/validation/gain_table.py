@@ -17,10 +17,10 @@ def gain_table(gains: pd.DataFrame, dt: float | None) -> Table:
     header = ["input", "output", "gain", f"{LEVEL:.0%} interval", f"time constant ({unit})", f"dead time ({unit})"]
     rows = []
     for pair, row in gains.iterrows():
-        interval = "-" if math.isnan(row.low) else f"{row.low:.3g} to {row.high:.3g}"
+        interval = "-" if math.isnan(row.low) else f"{row.low:.4g} to {row.high:.4g}"
         times = [f"{time:.4g}" if row.matters and time >= 0 else "-" for time in (row.time_constant, row.dead_time)]
         effect = f"{row.effect:.0%}" if row.matters else "none"
-        rows.append([*pair, f"{row.gain:.4g}{per_time if row.integrating else ''}", interval, *times, effect])
+        rows.append([*pair, f"{row.gain:.4g}{per_time * row.integrators}", interval, *times, effect])
     return Table([*header, "effect"], rows, labels=2)
 
 
