@@ -46,6 +46,15 @@ def test_the_plan_costs_what_ipopts_does(kind):
     assert plan.cost == pytest.approx(cost, rel=1e-4)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_the_search_converges_far_from_the_set_points(seed):
+    model = random_model("state_space", seed)
+    (offset, scale), (middle, spread) = np.hsplit(model.scaling, [2])
+    mpc = fr.MPC(model, 12, u_bounds=(offset - 3 * scale, offset + 3 * scale), move_weights=0.05 / scale**2)
+    mpc.step(middle, middle + 2 * spread, applied=offset)
+    assert mpc.plan.converged
+
+
 @pytest.mark.parametrize("name", PLANTS)
 def test_the_default_controller_has_no_offset_under_model_error_and_a_load(name):
     model, plant = PLANTS[name]

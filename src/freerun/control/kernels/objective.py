@@ -134,7 +134,7 @@ def set_bounds(o: Objective, p: Prediction, x: Pointer, qp: QP) -> None:
 
 
 @inlined
-def factorise(o: Objective, p: Prediction, qp: QP) -> None:
+def factorise(o: Objective, p: Prediction, qp: QP, damping: float) -> None:
     """Form the Hessian's upper triangle a row at a time, and eliminate each row as soon as it stands."""
     width, n_rows = p.width, p.horizon * p.n_outputs
     for at in range(o.size):
@@ -146,7 +146,7 @@ def factorise(o: Objective, p: Prediction, qp: QP) -> None:
             top = o.first_rows[column // LANES]
             rows, columns = ahead(p.jacobian, top * width + column), min(STRIP, width - column)
             add_rows(ahead(row, column), ahead(o.factors, top), rows, n_rows - top, width, columns)
-        row[at] += o.move_weights[moved]
+        row[at] += o.move_weights[moved] + damping / o.u_ranges[moved] ** 2
         if at + p.n_moved < o.size:
             row[at] += o.move_weights[moved]
             row[at + p.n_moved] -= o.move_weights[moved]

@@ -1,7 +1,8 @@
 """The plan of least cost, by Gauss-Newton sequential quadratic programming on the inputs alone.
 
 Every iterate keeps the hard bounds and costs less than the one before, so the search may stop anywhere and
-still leave a plan that can be applied.
+still leave a plan that can be applied. Far from the set points, Gauss-Newton misses much of the curvature. What a step
+shows of that is added to the Hessian's diagonal, as Levenberg's damping.
 """
 
 from typing import NamedTuple
@@ -20,6 +21,7 @@ _TOLERANCE = 1e-7  # the search ends when a step promises less than this fractio
 _NEGLIGIBLE = 1e-12  # or of the typical cost, which is an error of a millionth of the range
 _SUFFICIENT = 0.1  # the share of its promise that a step must keep
 _BACKTRACKS = 10
+_MISJUDGED = 0.5  # of its promise: a step that gains this much more or less changes the damping
 _STALE = 0.02  # the Hessian is kept until an input has moved by this fraction of its range
 
 
@@ -52,12 +54,14 @@ def _promise(s: Search, qp: QP) -> float:
 
 
 @inlined
-def _largest_move(o: Objective, p: Prediction, step: Pointer) -> float:
-    largest = 0.0
+def _sizes(o: Objective, p: Prediction, step: Pointer) -> tuple[float, float]:
+    """A step's largest element and its sum of squares, in ranges of the inputs."""
+    largest, squares = 0.0, 0.0
     for block in range(0, o.size, p.n_moved):
         for moved in range(p.n_moved):
-            largest = max(largest, abs(step[block + moved]) / o.u_ranges[moved])
-    return largest
+            size = abs(step[block + moved]) / o.u_ranges[moved]
+            largest, squares = max(largest, size), squares + size * size
+    return largest, squares
 
 
 @subroutine
@@ -66,13 +70,13 @@ def descend(s: Search, o: Objective, p: Prediction, qp: QP) -> int:
     s.cost[0], s.cost[1] = try_plan(o, p, s.x, True)
     if not s.cost[0] < float("inf"):
         return FAILED
-    moved = float("inf")
+    moved, damping = float("inf"), 0.0
     while True:
         set_gradient(o, p, s.x, s.gradient)
         set_bounds(o, p, s.x, qp)
         fresh = moved > _STALE
         if fresh:
-            factorise(o, p, qp)
+            factorise(o, p, qp, damping)
             moved = 0.0
         copy(qp.gradient, s.gradient, p.width)
         solved = solve_qp(qp, not fresh)
@@ -97,9 +101,14 @@ def descend(s: Search, o: Objective, p: Prediction, qp: QP) -> int:
             # The minimum of the parabola through what is known, within the usual safeguards.
             shortened = promise * length / (cost[0] - s.cost[0] + 2 * promise * length)
             length *= min(shortened, 0.5) if shortened > 0.1 else 0.1
+        largest, squares = _sizes(o, p, qp.step)
+        moved += length * largest
+        expected = length * (promise + (1 - length) * qp.curvature[0])
+        shortfall = expected - (s.cost[0] - cost[0])
+        if shortfall > _MISJUDGED * expected or (damping > 0 and shortfall < -_MISJUDGED * expected):
+            moved, damping = float("inf"), max(damping + shortfall / (length * length * squares), damping / 10)
         copy(s.x, s.trial, p.width)
         s.cost[0], s.cost[1] = cost
-        moved += length * _largest_move(o, p, qp.step)
 
 
 @inlined
