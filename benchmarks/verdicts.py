@@ -1,6 +1,6 @@
 """The verdict on right and wrong models, when the test log comes from a working site.
 
-python benchmarks/verdicts.py [--seeds 2] [--first-seed 200]
+python benchmarks/verdicts.py [--seeds 2] [--first-seed 300]
 
 The right model is fitted to a clean log. The wrong ones are the same with their response scaled.
 """
@@ -31,7 +31,7 @@ def with_gain(model, gain):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=2)
-    parser.add_argument("--first-seed", type=int, default=200)
+    parser.add_argument("--first-seed", type=int, default=300)
     given = parser.parse_args()
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     models = {name: fr.fit(site_log(name, "clean", seeds.stop), effort="quick", n_jobs=1) for name in fr.plants.NAMES}

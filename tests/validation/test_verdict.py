@@ -101,6 +101,13 @@ def test_a_cell_must_not_charge_at_rest(leak, verdict):
     assert report.verdict == verdict and ("implausible_steady_state" in codes(report)) == bool(leak)
 
 
+def test_a_missing_slow_state_is_told_from_a_steady_drift():
+    u = fr.signals.steps(4000, 0, 2, hold=(20, 200))[:, 0]
+    y = lag(u) + 0.01 * np.random.default_rng(0).standard_normal(4000)
+    stored, drifted = (fr.validate(RIGHT, fr.Record(u, y + slow / 1000)) for slow in (u.cumsum(), np.arange(4000)))
+    assert stored.findings[0].code == "accumulating_error" and drifted.verdict == "pass"
+
+
 def test_a_series_is_compared_with_its_seasonal_repeat():
     y = np.tile(lag(np.random.default_rng(0).standard_normal(24), 0.7), 30)
     y += 0.05 * np.random.default_rng(1).standard_normal(720)

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from freerun.diagnosis.findings import Finding, Severity
+from freerun.validation.accumulation import accumulating_input
 from freerun.validation.model_error import ModelError, model_error
 from freerun.validation.residuals import ResidualTest
 from freerun.validation.runs import Case
@@ -119,9 +120,12 @@ def _behind_the_disturbance(evidence: Evidence, error: ModelError) -> Finding:
     name = evidence.name
     if error.least_share > _BIASED:
         return _wrong_response(name, error)
+    if source := accumulating_input(evidence.case, evidence.output):
+        text = f"The error in {name} builds up with the running sum of {source}: the model may lack a slow state."
+        return Finding("accumulating_error", "caution", text, name)
     lead = f"Most of the error in {name} is a disturbance that the inputs do not explain, such as drift or a load."
-    if error.most_share > _ROUGH or error.slope < _LEAST_SLOPE:
-        text = f"{lead} It is too large for this log to confirm the model's response."
+    if error.share > _BIASED or error.most_share > _ROUGH or error.slope < _LEAST_SLOPE:
+        text = f"{lead} Beside it, this log cannot confirm the model's response."
         return Finding("unconfirmed", "caution", text, name)
     text = f"{lead} The model's response to the inputs agrees with the log to about {max(error.most_share, 0.01):.0%}."
     return Finding("disturbance", "note", text, name)

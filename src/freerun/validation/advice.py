@@ -36,6 +36,7 @@ _FOR_EQUATIONS = {
     "no_better_than_linear": "The equations leave out something that a linear model finds: a lag, perhaps, or a delay.",
     "residual_structure": "Correlation with an input calls for another state, and with its square for a network.",
     "implausible_steady_state": "If the plant would not go there, bound the parameters, or add the missing loss term.",
+    "accumulating_error": "Check the terms of the slowest state: a capacity, a leak, an offset of that input.",
     "unused_input": "If it does act, add it to the equations.",
     "thrown_by_measurements": "Bound the states, so that noise cannot take them where the equations do not hold.",
 }
@@ -56,6 +57,10 @@ _FOR_NETWORKS = {
     ),
     "implausible_steady_state": (
         "If the plant would not go there, log it with the inputs held, or say what you know with bounds= or gains=."
+    ),
+    "accumulating_error": (
+        "If the plant stores what flows in, as charge or a level, give that state with fr.ODE, or refit with "
+        "integrating=. If the sensor drifts, a log in which that input's mean differs will show it."
     ),
     "unused_input": "If it does act, log an experiment in which it moves more, or give its lags (u_lags).",
     "thrown_by_measurements": (
