@@ -126,8 +126,8 @@ def test_a_network_is_kept_only_if_it_helps(coulomb):
     structure = fr.ODE(motor, ["speed"], {"gain": 1, "damping": 3, "friction": fr.Network((2,))}, hold="zero", delay=0)
     model, speeds = fitted(fr.Record(U, y, 0.1), structure), np.linspace(-2, 2, 9)
     assert model.networks["friction"].kept == bool(coulomb)
-    np.testing.assert_allclose(model.parameters["value"], [2, 1], rtol=0.3)
-    np.testing.assert_allclose(model.networks["friction"](speeds), truth["friction"](speeds), atol=0.6)
+    np.testing.assert_allclose(model.parameters["value"], [2, 1], rtol=0.05)
+    np.testing.assert_allclose(model.networks["friction"](speeds), truth["friction"](speeds), atol=0.1)
 
 
 def test_a_jump_in_the_equations_does_not_stall_the_fit():

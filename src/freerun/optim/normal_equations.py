@@ -128,5 +128,5 @@ class Factor:
 
     def variances(self) -> Array:
         """The shared parameters' diagonal of the inverse."""
-        root = lapack.dtrtri(self._cholesky, lower=True)[0]
+        root = lapack.dtrtri(self._cholesky, lower=True)[0] if self._size else self._cholesky
         return np.einsum("ij,ij->j", root, root)

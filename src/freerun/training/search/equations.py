@@ -114,7 +114,7 @@ class EquationSpace:
         physics, *networks = (entry for recipe, entry in pool.entries.items() if self.allows(recipe))
         networks, reason = (
             pool.complete(networks),
-            f"The equations were fitted from the best of {self._n_starts} starts.",
+            f"The equations were fitted from {self._n_starts} start(s).",
         )
         if self._resumed:
             reason = "Training went on from a given model."
@@ -148,7 +148,8 @@ class EquationSpace:
         """The better of a start from the fitted physics and one from the guesses, in case those went far astray."""
         fitted = replace(self._physics, terms=tuple(range(len(self._setting.system.terms))))
         guessed = replace(fitted, coordinates=self._guessed.coordinates, networks_first=True)
-        entries = pool.complete(self._starts(pool, fitted, [0]) + self._starts(pool, guessed, [0]))[:1]
+        kinds = [fitted, guessed] if len(fitted.coordinates) else [fitted]
+        entries = pool.complete(entry for kind in kinds for entry in self._starts(pool, kind, [0]))[:1]
         if entries and _ESSENTIAL * entries[0].error < physics.error:
             sampling = _recipe(self._refined(pool, self._timed(pool, entries[0]))).sampling
             if sampling != fitted.sampling:

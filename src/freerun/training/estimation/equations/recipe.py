@@ -35,9 +35,10 @@ class EquationRecipe:
     sweeps: Array | float = 0.0  # how far the input of each switch usually moves in a sample
     seed: tuple[int, ...] = ()
     networks_first: bool = False  # they train alone for a while, as the equations make no sense without them
+    regularisation: float = 1.0
 
     linear = bounded = closed_form = False
-    regularisation, history, curriculum = 1.0, 0, ()
+    history, curriculum = 0, ()
 
     @property
     def title(self) -> str:

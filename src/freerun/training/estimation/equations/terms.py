@@ -14,9 +14,15 @@ from freerun.training.estimation.equations.form import EquationForm, form_of
 from freerun.training.estimation.equations.probing import Windows
 from freerun.training.estimation.equations.recipe import EquationRecipe, trained_in_part
 from freerun.training.estimation.equations.shooting import RUNG, shortest_window
+from freerun.training.estimation.estimate import estimate
 from freerun.training.estimation.problem import rms
+from freerun.training.folds import NO_STRETCHES
+from freerun.training.runtime.budget import Stage
 
 _ALONE = 12  # iterations in which only the networks train
+# At first a network has little to offer that the physics lacks, and the evidence would remove it before it took shape.
+_UNFOLDING, _LIGHT = 15, 0.01  # iterations, and the factor on the prior during them
+_STEEPNESS = 1.5  # of the first layer, per spread of an input
 
 
 def _first_numbers(term: Term, inputs: Array, random: np.random.Generator) -> Array:
@@ -24,6 +30,7 @@ def _first_numbers(term: Term, inputs: Array, random: np.random.Generator) -> Ar
     centres, spreads = inputs.mean(axis=0), inputs.std(axis=0)
     spreads = np.where(spreads > 1e-9 * np.abs(centres), spreads, np.where(centres == 0, 1.0, np.abs(centres)))
     layers = [random.normal(size=(units, 1 + count)) / np.sqrt(count) for count, units in term.layers]
+    layers[0] *= _STEEPNESS
     layers[-1][:] = 0.0
     return np.concatenate([centres, 1 / spreads, [1.0], *layers], axis=None)
 
@@ -48,10 +55,11 @@ def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candida
         numbers[own.start + system.terms[term].scale_position] = (
             max(rms(before.residuals), 1e-9) / effect if effect else 1.0
         )
-    candidate = _with_numbers(recipe, numbers)
-    if not recipe.networks_first:
-        return candidate
-    return trained_in_part(candidate, ~form.is_physics, part, task, task.horizon, _ALONE)
+    candidate = _with_numbers(replace(recipe, regularisation=_LIGHT), numbers)
+    if recipe.networks_first:
+        candidate = trained_in_part(candidate, ~form.is_physics, part, task, task.horizon, _ALONE)
+    candidate = estimate(candidate, part, NO_STRETCHES, [Stage(task.horizon, part.n_rows, _UNFOLDING)], task)
+    return replace(candidate, form=EquationForm(recipe, numbers))
 
 
 def _with_numbers(recipe: EquationRecipe, numbers: Array) -> Candidate:
