@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Exit, Option
 
 import freerun as fr
-from freerun.cli import logs
+from freerun.cli import equations, logs
 from freerun.cli.console import say
 from freerun.cli.options import DataFiles, ModelOutput, Reading, Shape, Training, given, lags, names, numbers
 from freerun.cli.results import Force, check_output
@@ -26,16 +26,20 @@ def fit(
     training: Training,
     output: ModelOutput,
     start: Annotated[Path | None, Option("--from", help="Continue training this model file.")] = None,
+    ode: Annotated[str | None, Option(metavar="FILE.py:NAME", help="Run this file, and fit its ODE(...).")] = None,
     force: Force = False,
 ) -> None:
     """Fit a model to logs. What is left out is chosen from the data."""
     options = given(training)
     share, held_files = _held_out(training.validation or [])
-    check_output(output, MODEL_FILE, [*files, *held_files, *([start] if start else [])], force)
+    sources = [start, equations.parts(ode)[0] if ode else None]
+    check_output(output, MODEL_FILE, [*files, *held_files, *filter(None, sources)], force)
     if start and given(shape):
         raise OptionError("--from continues a model as it is, so its structure cannot be given too")
+    if ode and (start or given(shape)):
+        raise OptionError("--ode gives the whole structure, so it goes with neither --from nor a network's shape")
     model = fr.load(start) if start else None
-    structure = model or _structure(shape)
+    structure = equations.load(ode) if ode else model or _structure(shape)
     records = logs.read_all([*files, *held_files], reading, model)
     if training.validation:
         options["validation"] = records[len(files) :] or share

@@ -47,15 +47,16 @@ def free_run(model: Ensemble, u: Array, y: Array, segments: Segments) -> Run:
     return model.program.run(u, y, segments, rest_states(model, u[segments.first], levels))
 
 
-def _corrected_runs(model: Ensemble, u: Array, y: Array, stop: int, trace: bool) -> Iterator[tuple[int, int, Run]]:
+def _corrected_runs(model: Ensemble, u: Array, y: Array, stop: int, trace: bool, lag: int = 1) -> Iterator[tuple[int, int, Run]]:
     """Step and correct over one experiment. Yields (first row, rows to skip, run) for rows 0 to `stop`.
 
-    Rest depends on each output's first measurement, so the rows before that need a run of their own.
+    Rest depends on each output's first measurement, so the rows before that need a run of their own. A row
+    may read the measurements up to `lag` rows before it.
     """
     first_rows, levels = first_measured(y)
     stretch = max(1, _TRACED_NUMBERS // model.program.state_size) if trace else max(stop, 1)
-    for begin, end in pairwise(sorted({0, stop, *np.minimum(first_rows + 1, stop).tolist()})):
-        state = rest_states(model, u[:1], np.where(first_rows < begin, levels, np.nan)[None])
+    for begin, end in pairwise(sorted({0, stop, *np.minimum(first_rows + lag, stop).tolist()})):
+        state = rest_states(model, u[:1], np.where(first_rows + lag <= begin, levels, np.nan)[None])
         for start in range(0, end, stretch):
             rows = slice(start, min(start + stretch, end))
             count = rows.stop - start
@@ -67,7 +68,7 @@ def _corrected_runs(model: Ensemble, u: Array, y: Array, stop: int, trace: bool)
 def corrected_states(model: Ensemble, u: Array, y: Array, positions: Indices) -> Array:
     """These elements of the state after each row of one experiment has been stepped and corrected."""
     states = np.empty((len(u), len(positions)))
-    for start, skip, result in _corrected_runs(model, u, y, len(u), trace=True):
+    for start, skip, result in _corrected_runs(model, u, y, len(u), trace=True, lag=0):
         after = np.vstack([result.trace[1:, positions], result.states[:, positions]])
         states[start + skip : start + len(after)] = after[skip:]
     return states

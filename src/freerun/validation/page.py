@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from freerun.errors import OptionError
 from freerun.validation import canvas, plots, tables
 from freerun.validation.assessment import Assessment
+from freerun.validation.equations import section
 from freerun.validation.findings import grouped
 from freerun.validation.gain_table import gain_table
 from freerun.validation.runs import Case
@@ -33,10 +34,13 @@ _TEMPLATES.filters.update(percent=tables.percent, rmse=tables.rmse, largest=tabl
 
 def render(report: Assessment) -> str:
     case, stored = report.case, held_out(report.case.model)
+    equations = section(case)
     return _TEMPLATES.get_template("page.html").render(
         report=report,
         findings=grouped(report.findings),
         figures={name: _svg(figure) for name, figure in plots.figures(report).items()},
+        equations=equations,
+        equation_figures={name: _svg(figure) for name, figure in equations.figures.items()} if equations else {},
         scores=tables.score_table(report.scores),
         experiments=tables.experiment_table(report.experiments),
         residuals=tables.residual_table(report.residuals),

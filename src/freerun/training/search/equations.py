@@ -61,14 +61,15 @@ class EquationSpace:
         self._guessed = first_recipe(setting, timing.plain, stretches(train, self._window, 0), task)
         restarts = Restarts(self._guessed, timing.sampling(timing.suggested), pool, self._seed)
         restarts.run(0.0 if self._resumed or task.max_iterations else pool.budget / 2)
-        best, self._n_starts = restarts.best, restarts.count
+        best, self._n_starts = restarts.with_networks(), restarts.count
         warmup = max(task.warmup, min(self._window, pool.data.typical_length // 4))
         task, noise = replace(task, horizon=best.horizon, warmup=warmup), None
         if best.horizon:
             runs = Windows(best.candidate, stretches(train, best.horizon, 0), task, best.horizon)
             noise = with_filter(runs.form.member(best.candidate.parameters), runs, task).noise
-        self._physics = recipe_after(best.candidate, noise=noise)
-        return replace(pool.anew(task), may_win=self.allows, known=self._physics.candidate())
+        self._fullest = recipe_after(best.candidate, noise=noise)
+        self._physics = recipe_after(restarts.best.candidate, noise=noise)
+        return replace(pool.anew(task), may_win=self.allows, known=self._fullest.candidate())
 
     def pilots(self, pool: Pool) -> list[Recipe]:
         """Each step builds on the last, so they are all trained here, and only those that may win are left."""
@@ -119,7 +120,7 @@ class EquationSpace:
         if self._resumed:
             reason = "Training went on from a given model."
         elif networks and pool.beats(networks[0], physics):
-            reason += f" Networks took the held-out error from {physics.error:.2%} to {networks[0].error:.2%}."
+            reason += f" Networks took the held-out error from {physics.error:.1%} to {100 * networks[0].error:.3g}%."
             if size is None:
                 return Selection(helpful(pool, networks, networks[0]), networks[0], reason, fixed=False)
             return Selection(exactly(pool, networks, networks[0], size), networks[0], reason)
@@ -148,6 +149,10 @@ class EquationSpace:
         """The better of a start from the fitted physics and one from the guesses, in case those went far astray."""
         fitted = replace(self._physics, terms=tuple(range(len(self._setting.system.terms))))
         guessed = replace(fitted, coordinates=self._guessed.coordinates, networks_first=True)
+        if self._fullest.terms:  # the physics alone says little of the states' sizes and speeds
+            sampling = replace(fitted.sampling, substeps=self._fullest.sampling.substeps)
+            guessed = replace(guessed, sampling=sampling, typical=self._fullest.typical, sweeps=self._fullest.sweeps)
+            guessed = replace(guessed, first_horizon=self._fullest.first_horizon)
         kinds = [fitted, guessed] if len(fitted.coordinates) else [fitted]
         entries = pool.complete(entry for kind in kinds for entry in self._starts(pool, kind, [0]))[:1]
         if entries and _ESSENTIAL * entries[0].error < physics.error:
@@ -157,28 +162,33 @@ class EquationSpace:
         return entries
 
     def _fewest_networks(self, pool: Pool) -> list[Recipe]:
-        """Leaves out each network that does not lower the held-out error, and gives the others more starts."""
-        for best in [entry for recipe, entry in pool.entries.items() if self.allows(recipe)][1:]:
-            self._allowed.remove(best.recipe)
-            for term in _recipe(best).terms:
+        """Gives the networks more starts, and leaves out each one without which the held-out error is no higher."""
+        numbers = range(1, max(round(_NETWORK_STARTS * pool.task.effort), 2, self._size))
+        for first in [entry for recipe, entry in pool.entries.items() if self.allows(recipe)][1:]:
+            entries = pool.complete([first, *self._starts(pool, _recipe(first), numbers)])
+            best = entries[0]
+            for term in _recipe(first).terms:
                 kept = tuple(other for other in _recipe(best).terms if other != term)
                 for fewer in self._starts(pool, replace(_recipe(best), terms=kept), [0]) if kept else ():
-                    best = fewer if fewer.error < _NO_WORSE * best.error else best
-            count = max(round(_NETWORK_STARTS * pool.task.effort), self._size)
-            self._allowed |= {entry.recipe for entry in [best, *self._starts(pool, _recipe(best), range(1, count))]}
+                    best = fewer if fewer.error < _NO_WORSE * entries[0].error else best
+            if best is not entries[0]:
+                entries = [best, *self._starts(pool, _recipe(best), numbers)]
+            self._allowed = self._allowed - {first.recipe} | {entry.recipe for entry in entries}
         return []
 
     def _starts(self, pool: Pool, like: EquationRecipe, numbers: Sequence[int]) -> list[Entry]:
-        """Every other one trains on windows first."""
-        recipes, jobs = [replace(like, seed=(self._seed, number)) for number in numbers], []
-        for number, recipe in zip(numbers, recipes, strict=True):
+        """Every other one differs from `like` in whether it trains on windows first."""
+        longest, short = pool.task.horizon or np.inf, RUNG * self._window
+        jobs: dict[Recipe, list[Job]] = {}
+        for number in numbers:
+            is_windowed = bool(like.first_horizon) != bool(number % 2) and short < longest
+            recipe = replace(like, seed=(self._seed, number), first_horizon=short if is_windowed else None)
             work = pool.budget / (_NETWORK_STARTS * len(pool.folds) * self._size)
-            stages = [affordable(recipe, pool.task.horizon, pool.rows, work, _NETWORK_ITERATIONS)]
-            if number % 2 and not pool.task.horizon:
-                stages.insert(0, Stage(RUNG * self._window, stages[0].rows, _WINDOW_ITERATIONS))
-            jobs += [Job(recipe, fold, stages) for fold in pool.fold_numbers]
-        pool.run(jobs)
-        return pool.complete(pool.of(recipes))
+            last = affordable(recipe, pool.task.horizon, pool.rows, work, _NETWORK_ITERATIONS)
+            early = [Stage(size, last.rows, _WINDOW_ITERATIONS) for size in (short, RUNG * short) if size < longest]
+            jobs[recipe] = [Job(recipe, fold, [*early * is_windowed, last]) for fold in pool.fold_numbers]
+        pool.run([job for own in jobs.values() for job in own])
+        return pool.complete(pool.of(jobs))
 
 
 def _trained(pool: Pool, recipes: Sequence[EquationRecipe], iterations: int) -> list[Entry]:

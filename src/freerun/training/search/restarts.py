@@ -15,6 +15,7 @@ from freerun.training.estimation.equations.probing import Windows, inputs_at
 from freerun.training.estimation.equations.recipe import EquationRecipe
 from freerun.training.estimation.equations.setting import Setting
 from freerun.training.estimation.equations.shooting import (
+    RUNG,
     Climb,
     Waypoint,
     climb,
@@ -31,6 +32,7 @@ _AGREEING, _AGREEMENT = 3, 1.01
 _CHEAP = 0.8  # work
 _MOST_STARTS = 32  # at normal effort
 _MOST_SUBSTEPS = 300  # a scattered start that needs more is not worth its cost
+_FAIR = 0.3  # of the outputs' spread: physics with less error shows whether the plant is stable
 _EXACT = 1e-6
 
 
@@ -67,7 +69,7 @@ def _attempt(recipe: EquationRecipe, data: Dataset, task: Task, number: int, kno
     window = shortest_window(data, recipe.setting.system.n_states)
     if number and form_of(made_stable(recipe.candidate(), data, window)).recipe.sampling.substeps > _MOST_SUBSTEPS:
         return None
-    return climb(recipe, data, task, (0, 1, 0, 2)[number % 4], known)
+    return climb(recipe.candidate(), data, task, (0, 1, 0, 2)[number % 4], known)
 
 
 class Restarts:
@@ -78,7 +80,7 @@ class Restarts:
         shift = max(np.subtract(other_delays.delays, first.sampling.delays), default=0)
         is_far = 4 * shift > shortest_window(self._data, first.setting.system.n_states)
         self._samplings = first.sampling, other_delays if is_far else first.sampling
-        self.best = climb(first, self._data, pool.task, 0, [])
+        self.best = climb(first.candidate(), self._data, pool.task, 0, [])
         self.count, self._agreeing, self._known = 1, 1, list(self.best.path)
         self._spent = self.best.candidate.work
 
@@ -92,6 +94,20 @@ class Restarts:
             self.count += _BATCH
         pool.spent += self._spent
 
+    def with_networks(self) -> Climb:
+        """The better of the best start and one with all networks, which may make a plant stable or unstable."""
+        first, task, best = self._first, self._pool.task, self.best
+        terms = tuple(range(len(first.setting.system.terms)))
+        if terms == first.terms or task.clock.expired() or (best.horizon is None and best.path[-1].error < _FAIR):
+            return best
+        window = RUNG * shortest_window(self._data, first.setting.system.n_states)
+        stable = form_of(made_stable(first.candidate(), self._data, window)).recipe
+        recipe = replace(stable, terms=terms, seed=(self._seed,), networks_first=True, first_horizon=window)
+        begun = recipe.begin(stretches(self._data, window, recipe.n_weights), task)
+        found = climb(begun, self._data, task, 1, [])
+        new, old = self._errors(found)
+        return found if new < old else best
+
     def _start(self, number: int) -> EquationRecipe:
         """After the first batch, every other start lies around the best minimum, whose neighbour the truth often is."""
         around = self.best.path[-1].coordinates if number > _BATCH and number % 2 else self._first.coordinates
@@ -102,6 +118,8 @@ class Restarts:
         """A wrong minimum can draw most starts, so unless it leaves only white noise, more of them are tried."""
         if self._pool.task.clock.expired() or not len(self._first.coordinates):
             return True
+        if self._first.setting.system.terms and self.count > _BATCH and self.best.path[-1].error > _FAIR:
+            return True  # what is missing is the networks
         if self._agreeing < _AGREEING:
             return False
         return self._spent > _CHEAP * self._pool.task.effort or self._windows(self.best, self.best.horizon).is_white()
@@ -112,14 +130,18 @@ class Restarts:
             self._agreeing += any(map(found.path[-1].meets, self.best.path))
             return
         self._known += found.path
-        horizon = min(found.horizon, self.best.horizon, key=lambda horizon: horizon or np.inf)  # it suits both
-        new, old = (self._error(each, horizon) + _EXACT for each in (found, self.best))
+        new, old = self._errors(found)
         self._agreeing = 1 if new * _AGREEMENT < old else self._agreeing + (new < old * _AGREEMENT)
         self.best = found if new < old else self.best
 
     def _windows(self, found: Climb, horizon: int | None) -> Windows:
         part = stretches(self._data, horizon, self._first.n_weights)
         return Windows(found.candidate, part, replace(self._pool.task, horizon=None), horizon)
+
+    def _errors(self, found: Climb) -> list[float]:
+        """Its and the best start's, on the longest windows that suit both."""
+        horizon = min(found.horizon, self.best.horizon, key=lambda horizon: horizon or np.inf)
+        return [self._error(each, horizon) + _EXACT for each in (found, self.best)]
 
     def _error(self, found: Climb, horizon: int | None) -> float:
         return found.path[-1].error if found.horizon == horizon else rms(self._windows(found, horizon).residuals)

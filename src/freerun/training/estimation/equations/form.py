@@ -110,7 +110,7 @@ class EquationForm:
         typical[0, len(system.states) :] = numbers[system.carried]
         limits = np.repeat([[-np.inf], [np.inf]], system.n_outputs, axis=1)
         return Integrated(
-            system, recipe.sampling, numbers, setting.scaling, typical, limits, recipe.integrating, recipe.noise
+            system, recipe.sampling, numbers, setting.scaling, typical, limits, setting.drifting, recipe.noise
         )
 
     @cached_property

@@ -35,6 +35,7 @@ class EquationRecipe:
     sweeps: Array | float = 0.0  # how far the input of each switch usually moves in a sample
     seed: tuple[int, ...] = ()
     networks_first: bool = False  # they train alone for a while, as the equations make no sense without them
+    first_horizon: int | None = None  # the windows that new networks start on, if not the task's
     regularisation: float = 1.0
 
     linear = bounded = closed_form = False

@@ -70,11 +70,21 @@ class Setting:
         return np.isfinite(shortest_path(self._reads[:count, :count].astype(float)))
 
     @cached_property
-    def integrating(self) -> tuple[int, ...]:
-        """The outputs that read only states on no loop of the equations: nothing pulls those back to a level."""
+    def _levels(self) -> tuple[Mask, Mask]:
+        """By output: whether it reads a state that nothing pulls back to a level, and whether any other."""
         acts, outputs = np.vsplit(self._reads[:, :-1], [len(self.system.states)])
         on_a_loop = (acts @ self._depends).diagonal()
-        return tuple(at for at, read in enumerate(outputs) if read.any() and not on_a_loop[read].any())
+        return outputs @ ~on_a_loop, outputs @ on_a_loop
+
+    @property
+    def drifting(self) -> tuple[int, ...]:
+        """The outputs that have no level of their own to return to."""
+        return tuple(np.flatnonzero(self._levels[0]).tolist())
+
+    @property
+    def integrating(self) -> tuple[int, ...]:
+        """Those that are nothing but integrals, so that a disturbance acts on their rate."""
+        return tuple(np.flatnonzero(self._levels[0] & ~self._levels[1]).tolist())
 
     @cached_property
     def determined(self) -> Mask:

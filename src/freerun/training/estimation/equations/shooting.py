@@ -17,7 +17,7 @@ from freerun.training.dataset import Dataset, intersect
 from freerun.training.estimation.candidate import Candidate, Task
 from freerun.training.estimation.equations.form import form_of
 from freerun.training.estimation.equations.probing import Windows, inputs_at, stable_substeps, with_substeps
-from freerun.training.estimation.equations.recipe import EquationRecipe, reformed
+from freerun.training.estimation.equations.recipe import reformed
 from freerun.training.estimation.estimate import estimate
 from freerun.training.estimation.problem import rms
 from freerun.training.folds import NO_STRETCHES
@@ -105,18 +105,19 @@ def _rung(candidate: Candidate, data: Dataset, task: Task, horizon: int | None, 
     return windows
 
 
-def climb(recipe: EquationRecipe, data: Dataset, task: Task, skipped: int, known: Sequence[Waypoint]) -> Climb:
+def climb(candidate: Candidate, data: Dataset, task: Task, skipped: int, known: Sequence[Waypoint]) -> Climb:
     """Train on each length of window in turn, but for the first `skipped`. `task.horizon` is the longest allowed.
 
     It ends early where it meets a `known` path, which it would only follow, or falls far behind one.
     """
+    recipe = form_of(candidate).recipe
     window, longest = shortest_window(data, recipe.setting.system.n_states), int(np.diff(data.spans).max())
     limit, task = max(task.horizon or np.inf, window), replace(task, horizon=None)
 
     def horizon_of(window: float) -> int | None:
         return None if 2 * window > min(longest, _LONGEST_RUN) and limit >= longest else int(min(window, limit))
 
-    candidate, horizon = made_stable(recipe.candidate(), data, window), horizon_of(window * RUNG**skipped)
+    candidate, horizon = made_stable(candidate, data, window), horizon_of(window * RUNG**skipped)
     path: list[Waypoint] = []
     while True:
         part = stretches(data, horizon, recipe.n_weights)

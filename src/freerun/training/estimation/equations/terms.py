@@ -37,9 +37,9 @@ def _first_numbers(term: Term, inputs: Array, random: np.random.Generator) -> Ar
 
 def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candidate:
     system, part = recipe.setting.system, data.thinned(recipe.fewest_rows)
-    active = system.active_terms(recipe.numbers)
+    horizon, active = recipe.first_horizon or task.horizon, system.active_terms(recipe.numbers)
     new = [term for term in recipe.terms if term not in active]
-    before = Windows(replace(recipe, terms=active, spreads=None).candidate(), part, task, task.horizon)
+    before = Windows(replace(recipe, terms=active, spreads=None).candidate(), part, task, horizon)
     inputs, numbers = system.inputs_of("network", recipe.numbers, *before.visited), recipe.numbers.copy()
     for term in new:
         random = np.random.default_rng([*recipe.seed, term])
@@ -47,7 +47,7 @@ def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candida
     candidate = _with_numbers(recipe, numbers)
     # Each scale lets weights of about 1 do away with errors of the present size.
     window = RUNG * shortest_window(part, system.n_states)
-    effects, form = Windows(candidate, part, task, min(window, task.horizon or window)).effects(), form_of(candidate)
+    effects, form = Windows(candidate, part, task, min(window, horizon or window)).effects(), form_of(candidate)
     by_number = dict(zip(form.weights.tolist(), effects[: len(form.free)][~form.is_physics], strict=True))
     for term in new:
         own, width = system.term_slices[term], system.terms[term].layers[-1][0]
@@ -57,9 +57,10 @@ def with_new_terms(recipe: EquationRecipe, data: Dataset, task: Task) -> Candida
         )
     candidate = _with_numbers(replace(recipe, regularisation=_LIGHT), numbers)
     if recipe.networks_first:
-        candidate = trained_in_part(candidate, ~form.is_physics, part, task, task.horizon, _ALONE)
-    candidate = estimate(candidate, part, NO_STRETCHES, [Stage(task.horizon, part.n_rows, _UNFOLDING)], task)
-    return replace(candidate, form=EquationForm(recipe, numbers))
+        candidate = trained_in_part(candidate, ~form.is_physics, part, task, horizon, _ALONE)
+        candidate = replace(candidate, starts={})  # they were fitted to stand in for the networks
+    candidate = estimate(candidate, part, NO_STRETCHES, [Stage(horizon, part.n_rows, _UNFOLDING)], task)
+    return replace(candidate, form=EquationForm(recipe, numbers), starts={})
 
 
 def _with_numbers(recipe: EquationRecipe, numbers: Array) -> Candidate:
