@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.signal import lfilter
 
 import freerun as fr
 from freerun.cli.console import as_options
@@ -88,3 +89,15 @@ def test_excite_keeps_within_limits(run, options):
     assert (len(record), record.dt) == (400, pytest.approx(0.1))
     assert np.all((record.u >= [-2, 10]) & (record.u <= [0, 20]))
     assert pd.read_csv("plan.csv", dtype=str).iloc[3, 0] == "0.3"
+
+
+def test_equations_are_fitted_from_a_python_file(run, tmp_path):
+    u = np.repeat(np.random.default_rng(0).normal(size=30), 10)
+    pd.DataFrame({"time": np.arange(300), "u": u, "y": lfilter([0, 0.4], [1, -0.8], u)}).to_csv("lag.csv", index=False)
+    (tmp_path / "plant.py").write_text(
+        "import freerun as fr\n"
+        "lag = fr.ODE(lambda x, u, p: {'y': (p.gain * u.u - x.y) / p.tau}, ['y'], {'gain': 1, 'tau': 9})\n"
+    )
+    assert "its ODEs are 'lag'" in run("fit lag.csv -o model.json --ode plant.py:structure", fails=True).err
+    run("fit lag.csv -o model.json --ode plant.py:lag --effort quick")
+    np.testing.assert_allclose(fr.load("model.json").parameters["value"], [2, -1 / np.log(0.8)], rtol=1e-3)

@@ -47,7 +47,9 @@ def free_run(model: Ensemble, u: Array, y: Array, segments: Segments) -> Run:
     return model.program.run(u, y, segments, rest_states(model, u[segments.first], levels))
 
 
-def _corrected_runs(model: Ensemble, u: Array, y: Array, stop: int, trace: bool, lag: int = 1) -> Iterator[tuple[int, int, Run]]:
+def _corrected_runs(
+    model: Ensemble, u: Array, y: Array, stop: int, trace: bool, lag: int = 1
+) -> Iterator[tuple[int, int, Run]]:
     """Step and correct over one experiment. Yields (first row, rows to skip, run) for rows 0 to `stop`.
 
     Rest depends on each output's first measurement, so the rows before that need a run of their own. A row
