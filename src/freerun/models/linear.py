@@ -17,7 +17,7 @@ from freerun.models.ranges import operating_inputs, usual_span
 from freerun.models.reduction import Spectrum, System, frequencies, reduced
 from freerun.models.steps import channel_grid
 
-MAX_STATES = 1_000  # of one member: the reduction takes a time that grows with their cube, and here a minute
+MAX_STATES = 1_000  # of one member: the reduction takes a time that grows with their cube
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -15,13 +15,15 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from freerun.arrays import Array
+from freerun.arrays import Array, Indices
 
 Spectrum = NDArray[np.complex128]  # (frequencies, outputs, inputs)
 
 TOLERANCE = 0.01
 _MARGINAL = 1e-6  # a pole this near the unit circle counts as on it
 _NEGLIGIBLE = 1e-7  # of the largest Hankel singular value: the square root of the Gramians' rounding
+_WEAK = 0.1  # of an output's strongest response: no loop is closed through less
+_BEYOND_CROSSOVER = 4  # frequencies
 _FAINT = 0.01  # of an output's strongest response; below it, errors are measured against this
 _LOW_ORDERS = 30
 _GRID = 300  # frequencies
@@ -63,10 +65,12 @@ def reduced(parts: Sequence[System], order: int | None) -> System:
     angles = frequencies(others.plus(stable))
     stable_response = stable.response(angles)
     full = others.response(angles) + stable_response
-    allowed = _allowed_errors(full, others.A.size > 0)
+    allowed, (at_margin, crossover) = _allowed_errors(full, others.A.size > 0), _phase_crossovers(full)
+    at_margin_allowed = np.take_along_axis(allowed, crossover[None], axis=0)[0]
 
     def matches(response: Spectrum, share: float = 1.0) -> bool:
-        return bool((np.abs(response - full) <= share * allowed).all())
+        margins_agree = np.abs(_phase_crossovers(response)[0] - at_margin) <= at_margin_allowed
+        return bool((np.abs(response - full) <= share * allowed).all() and margins_agree.all())
 
     shorter = (others.truncated(count) for count in range(len(others.A)))
     others = next((each for each in shorter if matches(each.response(angles) + stable_response, 0.5)), others)
@@ -99,17 +103,26 @@ def frequencies(system: System) -> Array:
 
 
 def _allowed_errors(full: Spectrum, unbounded: bool) -> Array:
-    """1% of the response, but no less than 1% of its size where its phase has turned by 180 degrees.
-
-    A gain margin is read there. Smaller values, at higher frequencies, matter to no loop.
-    """
-    size = np.abs(full)
-    turned = np.abs(np.unwrap(np.angle(full), axis=0) - np.pi * np.ceil(np.angle(full[0]) / np.pi - 0.25))
-    crossed = turned >= np.pi - 1e-9
-    at_margin = np.where(crossed.any(axis=0), (size * crossed).max(axis=0), size[-1])
-    strongest = (at_margin if unbounded else size.max(axis=0)).max(axis=1, keepdims=True)
+    """1% of each output's strongest response. A loop needs more: 1% of the response itself, up to its gain margin."""
+    size, (at_margin, crossover) = np.abs(full), _phase_crossovers(full)
+    peaks = at_margin / _WEAK if unbounded else size.max(axis=0)  # an integrator's own peak is infinite
+    strongest = np.maximum(peaks.max(axis=1, keepdims=True), _NEGLIGIBLE * peaks.max() + 1e-100)
+    allowed = TOLERANCE * np.maximum(size, strongest)
     floor = np.maximum(at_margin, _FAINT * strongest)
-    return TOLERANCE * np.maximum(size, np.maximum(floor, _NEGLIGIBLE * floor.max() + 1e-100))
+    within_loop = np.arange(len(full))[:, None, None] <= crossover + _BEYOND_CROSSOVER
+    for_loops = np.where(within_loop, TOLERANCE * np.maximum(size, floor), np.minimum(allowed, floor / 2))
+    return np.where(peaks >= _WEAK * strongest, for_loops, allowed)
+
+
+def _phase_crossovers(response: Spectrum) -> tuple[Array, Indices]:
+    """For each pair, the size that sets the gain margin and its place among the frequencies; failing that, the last."""
+    turned = response * np.sign((response[0] * np.exp(0.25j * np.pi)).real)  # so that a lag starts from the right
+    before, after = turned[:-1], turned[1:]
+    crosses = (before.imag * after.imag < 0) & (before.real < 0)
+    share = before.imag / np.where(crosses, before.imag - after.imag, np.inf)
+    sizes = np.concatenate([crosses * np.abs(before + share * (after - before)), np.abs(turned[-1:])])
+    sizes[-1] *= (turned[-1].real < 0) | ~crosses.any(axis=0)
+    return sizes.max(axis=0), sizes.argmax(axis=0)
 
 
 def _refitted(system: System, angles: Array, wanted: Spectrum, allowed: Array) -> System:
