@@ -184,6 +184,8 @@ def tap_names(wiring: Wiring, inputs: Channels, outputs: Channels) -> str:
 
 def describe(wiring: Wiring) -> str:
     """The family and size, in a few words."""
+    if not wiring.taps:
+        return "constant"
     if wiring.n_states:
         family = f"state space of order {wiring.n_states}"
     else:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from freerun.diagnosis.findings import Finding
 from freerun.models import account
 from freerun.training.finishing import Finished
-from freerun.training.search.selection import best_first
+from freerun.training.search.selection import best_first, is_constant
 from freerun.training.search.space import Space
 from freerun.training.search.trials import Entry, Pool
 
@@ -32,11 +32,7 @@ def summary_of(
 def _remarks(finished: Finished, space: Space, pool: Pool) -> Iterator[str]:
     if space.is_open and len(finished.members) > 1:
         yield f"The model averages {len(finished.members)} of the best."
-    if (
-        not finished.members[0].read_inputs
-        and not finished.candidates[0].recipe.history
-        and finished.candidates[0].recipe.closed_form
-    ):
+    if is_constant(finished.candidates[0].recipe):
         yield "The model is a constant: nothing in the data predicts the outputs in free run."
     if pool.task.horizon:
         yield f"Errors are of predictions up to {pool.task.horizon} step(s) ahead."
@@ -73,7 +69,7 @@ def _outcome(entry: Entry, finished: Finished, space: Space, pool: Pool) -> str:
         return f"not clearly better than {'an integrating' if winner.recipe.integrating else 'a stable'} model"
     if winner.recipe.linear and entry.recipe.n_weights > winner.recipe.n_weights:
         return "not clearly better than a simpler model"
-    return "the model is nearer to what the best agree on"
+    return "as good, but the chosen are nearer to what the best agree on"
 
 
 def about_soundness(finished: Finished, pool: Pool) -> Iterator[Finding]:

@@ -25,6 +25,7 @@ _FEWEST_CELLS = 30
 _LOG_RATIO_LIMIT = 22.0  # of any variance to the sensor's
 _CORRELATION_LIMIT = 5.0  # its tanh is the largest partial autocorrelation
 _EVALUATIONS = 12
+_RETURNS = 4  # of a wandering rate, within the rows that it is fitted to
 _FORGETTING = 300  # samples in which a level takes up a lasting error, at the latest
 
 
@@ -37,6 +38,7 @@ class _Shape:
     wander: float = 0.0
     colour: float = 0.0
     correlations: tuple[float, ...] = ()  # partial autocorrelations, which keep the coloured part stationary
+    memory: float = 1.0  # of a wandering rate. It returns to zero, so that the plant has the log's mean load
 
     def matrices(self) -> tuple[Array, Array, Array]:
         """The transition, the process noise and the initial covariance."""
@@ -54,7 +56,8 @@ class _Shape:
             initial[first:, first:] = self.colour * covariances[lags]
         if self.integrating:
             transition[0, 1 : first + 1] = 1.0
-            initial[1, 1] = self.wander * _FORGETTING
+            transition[1, 1] = 1 - 1 / self.memory
+            initial[1, 1] = self.wander * self.memory / 2
             return transition, process, initial
         # The first state must be all that is added to the output, so the colour joins the level there.
         total, apart = np.eye(first + count), np.eye(first + count)
@@ -92,7 +95,7 @@ class _Likelihood:
         """x holds the logarithm of the wandering, then that of the colour, then the colour's correlations."""
         wander, colour = np.exp(np.r_[x[:2], -np.inf, -np.inf][:2])
         offset = self._offset_over_step * (1 + wander + colour)
-        return _Shape(self._integrating, offset, wander, colour, tuple(np.tanh(x[2:])))
+        return _Shape(self._integrating, offset, wander, colour, tuple(np.tanh(x[2:])), len(self._table) / _RETURNS)
 
     def _standardised(self, shape: _Shape) -> tuple[Array, float]:
         whitener = Whitener(shape.alone(), self._cells, self._waits)
@@ -134,7 +137,7 @@ class _Likelihood:
 def _fitted(errors: Array, regressors: Array, cells: Cells, integrating: bool) -> tuple[_Shape, float, bool]:
     """The shape that Schwarz's criterion prefers, the sensor's variance, and whether white noise would not do."""
     if len(errors) < _FEWEST_CELLS + 3 * regressors.shape[1] or not np.diff(errors).any():
-        return _Shape(integrating, 1.0), float(np.mean(np.r_[errors, 1e-12] ** 2)), False
+        return _Shape(integrating, 1.0, memory=_FORGETTING), float(np.mean(np.r_[errors, 1e-12] ** 2)), False
     likelihood = _Likelihood(errors, regressors, cells, integrating)
     level = likelihood.maximised([[-14.0], [-8.0], [-3.0], [2.0]])
     coloured = likelihood.maximised([[-np.inf, size, *colour] for colour in _COLOURS for size in _COLOUR_SIZES], held=1)
@@ -175,11 +178,13 @@ def offset_free(disturbance: Disturbance) -> Disturbance:
 
     What is added has at most half the disturbance's own power, at any frequency above that of `_FORGETTING`.
     """
-    process, shifts = disturbance.process.copy(), np.exp(1j * np.geomspace(1 / _FORGETTING, np.pi, 12))
-    for own, transition, sensor in zip(process, disturbance.transition, disturbance.sensor, strict=True):
-        identity = np.eye(len(own))
-        responses = np.linalg.inv(shifts[:, None, None] * identity - transition)[:, 0]
-        powers = np.einsum("fi,ij,fj->f", responses, own, responses.conj()).real + sensor
-        wandering = int(len(own) > 1 and (transition[1] == identity[1]).all())  # the rate, if it has one
-        own[wandering, wandering] += (powers / np.abs(responses[:, wandering]) ** 2).min() / 2
-    return replace(disturbance, process=process)
+    transitions, processes, initials = (getattr(disturbance, name).copy() for name in ("transition", "process", "initial"))
+    shifts, identity = np.exp(1j * np.geomspace(1 / _FORGETTING, np.pi, 12)), np.eye(disturbance.order)
+    for transition, process, initial, sensor in zip(transitions, processes, initials, disturbance.sensor, strict=True):
+        has_rate = disturbance.order > 1 and transition[0, 1] == 1
+        if has_rate:  # a short warm-up says little of it, and a false rate would add up for ever
+            transition[1, 1], initial[1, 1] = 1.0, min(initial[1, 1], process[1, 1] * _FORGETTING)
+        responses, wandering = np.linalg.inv(shifts[:, None, None] * identity - transition)[:, 0], int(has_rate)
+        powers = np.einsum("fi,ij,fj->f", responses, process, responses.conj()).real + sensor
+        process[wandering, wandering] += (powers / np.abs(responses[:, wandering]) ** 2).min() / 2
+    return Disturbance(transitions, processes, initials, disturbance.sensor)

@@ -16,8 +16,8 @@ from freerun.training.search.scoring import PROBABLY, Score, is_better
 from freerun.training.search.trials import Pool
 
 MOST_MEMBERS = 4  # each costs as much in every simulation, control step and line of C
-_OF_SCATTER = 0.25  # a miss this much smaller than a member's own adds 3% to an error of that size
-_OF_ERROR = 0.08  # and one this much smaller than the held-out error adds a third of a percent to that
+_OF_SCATTER = 0.2  # a miss this much smaller than a member's own adds 2% to an error of that size
+_OF_ERROR = 0.05  # and one this much smaller than the held-out error is lost in that
 
 
 def greedy_ensemble(errors: Array, most: int, correlation_time: float) -> list[int]:

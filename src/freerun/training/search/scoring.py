@@ -13,7 +13,7 @@ from freerun.training.estimation.held_out import WORST
 
 CLEARLY, PROBABLY = 1.5, 1.0  # standard errors
 MOST_BLOCKS, _FEWEST_BLOCKS = 24, 8
-_TIME_CONSTANTS_PER_BLOCK = 2
+_TIME_CONSTANTS_PER_EVENT, _FEWEST_EVENTS = 2, 1.5
 _EXACT = 1e-7  # errors below this cannot be told apart
 
 
@@ -57,18 +57,15 @@ def _mean_rms(squares: Array, counts: Array) -> float:
     return float(np.sqrt(squares[counts > 0] / counts[counts > 0]).mean()) if counts.any() else WORST
 
 
-def independent_blocks(rows: float, correlation_time: float) -> int:
-    """A log of a few time constants holds few independent events, however many samples it has."""
-    return int(np.clip(rows / (_TIME_CONSTANTS_PER_BLOCK * correlation_time + 1), _FEWEST_BLOCKS, MOST_BLOCKS))
-
-
 def is_better(challenger: Score, holder: Score, correlation_time: float, margin: float = CLEARLY) -> bool:
-    """A paired t-test on their errors, over blocks of the same held-out rows."""
+    """A paired t-test on their errors, over blocks of the same held-out rows.
+
+    A log of a few time constants holds few independent events, however many samples it has. Where it holds fewer than
+    there are blocks, the standard error grows to match.
+    """
     if challenger.error + _EXACT >= holder.error:
         return False
-    blocks = independent_blocks(holder.counts.max(axis=1).sum(), correlation_time)
-    new, old = (score.in_blocks(blocks).block_errors for score in (challenger, holder))
-    gains = old - new
-    if len(gains) < 2:
-        return False
-    return bool(gains.mean() > margin * gains.std(ddof=1) / np.sqrt(len(gains)))
+    events = max(holder.counts.max(axis=1).sum() / (_TIME_CONSTANTS_PER_EVENT * correlation_time + 1), _FEWEST_EVENTS)
+    blocks = int(np.clip(events, _FEWEST_BLOCKS, MOST_BLOCKS))
+    gains = holder.in_blocks(blocks).block_errors - challenger.in_blocks(blocks).block_errors
+    return len(gains) > 1 and bool(gains.mean() > margin * gains.std(ddof=1) / np.sqrt(min(len(gains), events)))

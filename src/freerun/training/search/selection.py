@@ -8,14 +8,17 @@ from itertools import islice
 
 import numpy as np
 
+from freerun.training.estimation.candidate import Recipe
+from freerun.training.estimation.networks.design import MEAN_ALONE
 from freerun.training.estimation.held_out import held_out_errors, mean_rms
 from freerun.training.folds import all_of
 from freerun.training.search.ensemble import greedy_ensemble
 from freerun.training.search.scoring import PROBABLY
 from freerun.training.search.trials import Entry, Pool, Trial, judged_on
 
-_CONSIDERED = 8  # of each fold, for an ensemble
+_CONSIDERED = 6  # of each fold, for an ensemble
 _MOST_REFITTED = 20
+_WORTH_A_NETWORK = 0.99  # of a linear model's error. Innovations are mostly noise, so there any clear gain will do
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,11 @@ def helpful(pool: Pool, entries: Sequence[Entry], winner: Entry) -> list[Trial]:
     return sorted(members, key=lambda trial: trial.recipe != winner.recipe) or exactly(pool, entries, winner, 1)
 
 
+def _is_worth_it(pool: Pool, network: Entry, linear: Entry) -> bool:
+    ratio = network.error / (linear.score_on(network.trials).error + 1e-300)
+    return pool.beats(network, linear) and (ratio < _WORTH_A_NETWORK or pool.task.disturbance is not None)
+
+
 def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:
     """A linear model holds unless a network is clearly better, and so does the mean against a linear model."""
     linear = pool.complete(entry for entry in entries if entry.recipe.linear)
@@ -104,13 +112,13 @@ def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:
     if not linear:
         winner, rivals = network or best_first(pool, entries)[0], list(entries)
         reason = f"The best candidate had a held-out error of {figure(winner)}."
-    elif network and pool.beats(network, linear[0]):
+    elif network and _is_worth_it(pool, network, linear[0]):
         winner, rivals = network, list(entries)
         reason = f"A held-out error of {figure(network)} was clearly better than the best linear, {figure(linear[0])}."
     else:
         winner, rivals = simplest_of_the_best(pool, linear), linear
         mean = min(linear, key=lambda entry: entry.recipe.n_weights)
-        if is_constant(mean) and not pool.beats(linear[0], mean):
+        if is_constant(mean.recipe) and not pool.beats(linear[0], mean):
             winner, rivals = mean, [mean] if size is None else linear
         reason = f"Nothing was clearly better than a held-out error of {figure(winner)}"
         reason += f"; the best network had {figure(network)}." if network else "."
@@ -119,9 +127,5 @@ def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:
     return Selection(helpful(pool, rivals, winner), winner, reason, fixed=False)
 
 
-def is_constant(entry: Entry) -> bool:
-    return (
-        entry.recipe.closed_form
-        and not entry.recipe.history
-        and not next(iter(entry.trials.values())).candidate.member.read_inputs
-    )
+def is_constant(recipe: Recipe) -> bool:
+    return recipe.title == MEAN_ALONE

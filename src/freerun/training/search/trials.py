@@ -157,7 +157,9 @@ class Pool:
         shared = challenger.trials.keys() & holder.trials.keys()
         if not shared:
             return False
-        return is_better(challenger.score_on(shared), holder.score_on(shared), self.task.correlation_time, margin)
+        # What an integrator shows depends on its inputs' moves, and not on how slowly it would settle.
+        time = 0.0 if challenger.recipe.integrating and holder.recipe.integrating else self.task.correlation_time
+        return is_better(challenger.score_on(shared), holder.score_on(shared), time, margin)
 
     @cached_property
     def _perturbations(self) -> Perturbations:

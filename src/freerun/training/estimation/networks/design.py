@@ -11,6 +11,7 @@ from freerun.models.structures import describe
 from freerun.optim.gram import SINGLE_PRECISION_FROM
 from freerun.training.estimation.problem import sampling_step
 
+MEAN_ALONE = "the mean alone"
 Nonlinearity = Literal["anywhere", "output", "input", "feedback"]
 Start = Literal["linear", "random"]
 
@@ -66,7 +67,7 @@ class Design:
     def title(self) -> str:
         wiring = self.wiring
         if not wiring.taps:
-            return "the mean alone"
+            return MEAN_ALONE
         delays = {tap.channel: tap.lag for tap in reversed(wiring.taps) if tap.source == "input"}
         notes = [describe(wiring)]
         if self.closed_form:
