@@ -8,7 +8,7 @@ from random_models import random_model, random_record
 from scipy.signal import lfilter
 
 import freerun as fr
-from freerun.training.estimation.networks.continuing import rescaled
+from freerun.training.estimation.networks.rescaling import rescaled
 from freerun.training.runtime.clock import Clock
 
 SMALL = fr.NARX(2, 2, (4,))

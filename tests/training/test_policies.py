@@ -40,7 +40,9 @@ def pool_for(data, budget=1.0):
 
 def test_equal_models_seldom_differ_clearly_and_a_small_real_gain_shows():
     noise, first, second = np.random.default_rng(0).normal(size=(3, 200, 2400, 1))
-    by_chance = [is_better(Score.of(n + 0.1 * a), Score.of(n + 0.1 * b), 0) for n, a, b in zip(noise, first, second, strict=True)]
+    by_chance = [
+        is_better(Score.of(n + 0.1 * a), Score.of(n + 0.1 * b), 0) for n, a, b in zip(noise, first, second, strict=True)
+    ]
     by_merit = [is_better(Score.of(n), Score.of(n + 0.25 * b), 0) for n, b in zip(noise, second, strict=True)]
     assert np.mean(by_chance) < 0.12 and np.mean(by_merit) > 0.95
 
@@ -68,9 +70,9 @@ def test_members_that_agree_become_one_and_those_that_do_not_a_few_without_the_s
 
 def test_a_stage_gets_rows_first_and_then_iterations(data):
     network = recipe(data, fr.NARX(2, 2, (4,)))
-    small, large, ample = (affordable(network, None, 100_000, work, (30, 100)) for work in (0.2, 1.0, 100.0))
+    small, large, ample = (affordable(network, None, 100_000, work, (30, 100)) for work in (0.1, 0.5, 100.0))
     assert small.rows < large.rows < ample.rows == 100_000 and ample.iterations == 100
-    assert work_of(network, [large]) == pytest.approx(1.0, rel=0.15)
+    assert work_of(network, [large]) == pytest.approx(0.5, rel=0.15)
 
 
 def test_an_iteration_limit_leaves_some_for_the_last_stage():
@@ -117,7 +119,9 @@ def test_the_simplest_of_the_best_wins_and_a_stable_model_holds_against_an_integ
     assert selection.of_one_kind(pool, entries, [(), (0,)]) == entries[:3]
 
 
-@pytest.mark.parametrize(("times", "sets"), [([10, 20], [()]), ([10, 300], [(), (1,)]), ([900, 300], [(0,), (), (0, 1)])])
+@pytest.mark.parametrize(
+    ("times", "sets"), [([10, 20], [()]), ([10, 300], [(), (1,)]), ([900, 300], [(0,), (), (0, 1)])]
+)
 def test_slow_outputs_are_tried_as_integrating_unless_the_user_has_spoken(times, sets):
     screening = Screening(((0,),))
     assert screening.integrating_sets(np.array(times), 1000) == sets

@@ -82,7 +82,9 @@ def test_so_does_that_of_the_constraints(data):
 
 
 def test_the_check_catches_a_wrong_barrier(data, monkeypatch):
-    monkeypatch.setattr("freerun.training.estimation.networks.stability.LinearPath.slopes", lambda _, p: np.zeros((4, len(p))))
+    monkeypatch.setattr(
+        "freerun.training.estimation.networks.stability.LinearPath.slopes", lambda _, p: np.zeros((4, len(p)))
+    )
     assert largest_miss(problem_of(data, fr.NARX(2, 2, (3,)), None, Task(None, 5))) > 0.01
 
 
@@ -100,13 +102,17 @@ def test_innovations_give_the_exact_likelihood_across_gaps(seed):
     for output, sensor in enumerate(DISTURBANCE.sensor):
         own = cells.outputs == output
         rows = cells.rows[own]
-        covariance = [[(np.linalg.matrix_power(TRANSITION, abs(i - j)) @ states[min(i, j)])[0, 0] for j in rows] for i in rows]
+        covariance = [
+            [(np.linalg.matrix_power(TRANSITION, abs(i - j)) @ states[min(i, j)])[0, 0] for j in rows] for i in rows
+        ]
         wanted = errors[rows, output] @ np.linalg.solve(covariance + sensor * np.eye(len(rows)), errors[rows, output])
         assert np.sum(innovations[own] ** 2) / whitener.variances[own].min() == pytest.approx(wanted)
 
 
 def fitted(errors):
-    return fit_disturbance(errors, Cells.of(Segments.free_run(0, len(errors)), errors[:, None]), [np.zeros((len(errors), 0))], ())
+    return fit_disturbance(
+        errors, Cells.of(Segments.free_run(0, len(errors)), errors[:, None]), [np.zeros((len(errors), 0))], ()
+    )
 
 
 def test_white_noise_needs_no_disturbance_and_drift_and_colour_are_recovered():

@@ -61,7 +61,9 @@ def test_the_disturbance_survives_the_file(with_offsets, tmp_path):
     record = fr.Record(steps(200, 0), noise(200, 0, 1.0))
     fr.save(with_offsets, tmp_path / "model.json")
     loaded = fr.load(tmp_path / "model.json")
-    np.testing.assert_array_equal(loaded.predict(record, 3, level=0.9).upper, with_offsets.predict(record, 3, level=0.9).upper)
+    np.testing.assert_array_equal(
+        loaded.predict(record, 3, level=0.9).upper, with_offsets.predict(record, 3, level=0.9).upper
+    )
     assert loaded.findings == with_offsets.findings and len(loaded.replicates) == 4
 
 
@@ -93,13 +95,13 @@ def test_a_single_step_fits_wherever_it_comes(at):
 
 
 def test_a_warm_up_as_long_as_the_order_will_do():
-    poles = 0.98 * np.exp(1j * np.array([0.2, 0.5, 0.9, 1.4]))
+    poles = 0.98 * np.exp(1j * np.array([0.3, 0.9, 1.6, 2.3]))
     u = np.random.default_rng(0).normal(size=9000)
     y = sum(lfilter([0, np.sin(np.angle(p))], np.poly([p, p.conjugate()]).real, u) for p in poles)
     record = fr.Record(u, y + noise(9000, 1, 0.005 * y.std()))
     model = fr.fit(record[:3000], fr.StateSpace(8, ()))
     parts = [record[start : start + 60] for start in range(3000, 9000, 60)]
-    assert np.nanstd(model.simulate(parts, 10).y - record.y[3000:]) < 0.03 * y.std()
+    assert np.nanstd(model.simulate(parts, 8).y - record.y[3000:]) < 0.03 * y.std()
 
 
 def test_a_long_dead_time_is_found():
@@ -116,29 +118,32 @@ def test_a_series_without_inputs_keeps_its_season():
     assert np.std(model.forecast(past, steps=365).y[:, 0] - season[-365:]) < 0.2 and model.training.season == 365
 
 
-class TestUpdating:
-    @staticmethod
-    def log(n, seed, low=-1.0, high=1.0, size=0.01, factor=1.0):
-        u = steps(n, seed, low, high)
-        return fr.Record(u, factor * plant(np.tanh(1.5 * u)) + noise(n, seed, size))
+def valve_log(n, seed, low=-1.0, high=1.0, size=0.01, factor=1.0):
+    u = steps(n, seed, low, high)
+    return fr.Record(u, factor * plant(np.tanh(1.5 * u)) + noise(n, seed, size))
 
-    @staticmethod
-    def error(model, record):
-        return np.nanstd(model.simulate(record, 100).y - record.y) + abs(np.nanmean(model.simulate(record, 100).y - record.y))
 
-    @pytest.fixture(scope="class")
-    def old(self):
-        return fr.fit(self.log(2000, 0), fr.StateSpace(2, (4,)))
+def error(model, record):
+    return np.nanstd(model.simulate(record, 100).y - record.y) + abs(
+        np.nanmean(model.simulate(record, 100).y - record.y)
+    )
 
-    def test_a_quiet_week_leaves_the_old_range_as_it_was(self, old):
-        model, test = fr.fit(self.log(3000, 1, 0.28, 0.32)[100:], old), self.log(2000, 2, size=0)
-        assert self.error(model, test) < 1.5 * self.error(old, test)
-        assert model.training.input_range == old.training.input_range and "updated" in [f.code for f in model.findings]
 
-    def test_a_change_of_gain_is_followed_where_the_log_shows_it(self, old):
-        model = fr.fit(self.log(3000, 1, 0.3, 1.0, factor=0.85)[100:], old)
-        shown, unseen = self.log(2000, 2, 0.35, 1.0, size=0, factor=0.85), self.log(2000, 2, -1.0, -0.3, size=0)
-        assert self.error(model, shown) < 0.1 * self.error(old, shown) and self.error(model, unseen) < 0.02
+@pytest.fixture(scope="module")
+def old():
+    return fr.fit(valve_log(2000, 0), fr.StateSpace(2, (4,)))
+
+
+def test_a_quiet_week_leaves_the_old_range_as_it_was(old):
+    model, test = fr.fit(valve_log(3000, 1, 0.28, 0.32)[100:], old), valve_log(2000, 2, size=0)
+    assert error(model, test) < 1.5 * error(old, test)
+    assert model.training.input_range == old.training.input_range and "updated" in [f.code for f in model.findings]
+
+
+def test_a_change_of_gain_is_followed_where_the_log_shows_it(old):
+    model = fr.fit(valve_log(3000, 1, 0.3, 1.0, factor=0.85)[100:], old)
+    shown, unseen = valve_log(2000, 2, 0.35, 1.0, size=0, factor=0.85), valve_log(2000, 2, -1.0, -0.3, size=0)
+    assert error(model, shown) < 0.1 * error(old, shown) and error(model, unseen) < 0.02
 
 
 def test_outside_the_training_range_a_run_warns_and_its_interval_widens():
@@ -166,7 +171,10 @@ def test_a_gain_keeps_to_its_bounds_where_the_log_says_otherwise():
     u = steps(1000, 0)
     record = fr.Record(u, plant(u - 0.6 * u**3) + noise(1000, 0))
     free, bound = (fr.fit(record, fr.StateSpace(2, (4,)), gains=g) for g in (None, {("u", "y"): (0, None)}))
-    lowest = [min(model.gains([level])["gain"].iloc[0] for level in np.linspace(-0.97, 0.97, 15)) for model in (free, bound)]
+    lowest = [
+        min(model.gains([level])["gain"].iloc[0] for level in np.linspace(u.min(), u.max(), 15))
+        for model in (free, bound)
+    ]
     assert lowest[0] < -0.5 and lowest[1] > -0.02
 
 

@@ -14,6 +14,7 @@ from freerun.errors import DataError
 
 MOST_ROWS = 2_000_000  # a longer log is represented by evenly spread stretches
 _SAMPLE_ROWS = 20_000  # enough for any regression
+_LEVELLED_FROM = 60  # rows; the mean of a shorter span is mostly the plant's own transient
 _REST = 40  # rows
 _STILL = 0.5  # of an input's spread
 _ROUNDING = 1e-13  # a spread below this fraction of the level is rounding error
@@ -128,6 +129,14 @@ class Dataset:
             known = np.flatnonzero(~missing)
             column[missing] = np.interp(np.flatnonzero(missing), known, column[known]) if len(known) else 0.0
         return replace(self, u=u, y=y, spans=_packed(spans))
+
+    def levelled(self) -> Dataset:
+        """Of a sample: each span about its own means, so that offsets between them cannot pass for a slow mode."""
+        if len(self.spans) < 2 or self.typical_length < _LEVELLED_FROM:
+            return self
+        parts = [np.split(signals, self.spans[1:, 0]) for signals in (self.u, self.y)]
+        u, y = (np.vstack([part - part.mean(axis=0) for part in side]) for side in parts)
+        return replace(self, u=u + self.u.mean(axis=0), y=y + self.y.mean(axis=0))
 
     def rows_after(self, lag: int) -> Indices:
         """The rows that have `lag` rows before them in their span."""

@@ -18,7 +18,8 @@ from freerun.training.estimation.constraints import GainBounds
 from freerun.training.search.probes import respond
 
 _SETTLING = 8  # time constants
-_POINTS, _LINES = 48, 6  # in all, and with several inputs
+_POINTS, _LINES = 36, 6  # in all, and with several inputs
+_NUDGE = 0.002  # of the range: a close neighbour shows the slope at a point, and the next point the mean slope between
 _TOLERANCE = 0.01  # of a typical gain
 
 
@@ -85,8 +86,9 @@ def _lines(data: Dataset, along: int, points: int) -> Array:
     count = 1 if len(data.varying_inputs) == 1 else _LINES
     shares = np.random.default_rng(0).integers(2, size=(count, 1, len(low))).astype(np.float64)
     shares[:3] = np.array([0.5, 0.0, 1.0])[:count, None, None]
-    shares = np.repeat(shares, points // max(count, 2) + 1, axis=1)
-    shares[:, :, along] = np.linspace(0, 1, shares.shape[1])
+    starts = np.linspace(0, 1 - _NUDGE, points // max(count, 3) + 1)
+    shares = np.repeat(shares, 2 * len(starts), axis=1)
+    shares[:, :, along] = np.add.outer(starts, [0, _NUDGE]).ravel()
     return low + (high - low) * shares
 
 

@@ -59,8 +59,10 @@ def _outcome(entry: Entry, finished: Finished, space: Space, pool: Pool) -> str:
     members, winner = finished.selection.members, finished.selection.winner
     if any(trial.recipe == entry.recipe for trial in members):
         return "in the ensemble" if len(members) > 1 else "chosen"
-    if not space.allows(entry.recipe) or (entry.recipe.closed_form and pool.task.constraints):
+    if not space.allows(entry.recipe):
         return "not what was asked for"
+    if entry.recipe.closed_form and pool.task.needs_training:
+        return "a regression, which knows of no disturbance or constraint"
     if not pool.is_mostly_sound(entry):
         return "does not recover from a perturbation"
     if entry.error > winner.error:

@@ -46,6 +46,11 @@ class Task:
         return float(self.time_constants.max())
 
     @property
+    def needs_training(self) -> bool:
+        """Whether it asks for more than a plain regression can give."""
+        return bool(self.disturbance or self.constraints)
+
+    @property
     def correlation_time(self) -> float:
         """For how many samples the errors that count may hang together."""
         return 0.0 if self.disturbance else min(self.time_constant, self.horizon or np.inf)

@@ -150,11 +150,12 @@ def _fitted(errors: Array, regressors: Array, cells: Cells, integrating: bool) -
 
 
 def fit_disturbance(
-    errors: Array, cells: Cells, regressors: Sequence[Array], integrating: tuple[int, ...]
+    errors: Array, cells: Cells, regressors: Sequence[Array], integrating: tuple[int, ...], several: bool = False
 ) -> Disturbance | None:
     """From the errors at these cells. Each output's regressors have a row for each of its cells.
 
-    None if every output's errors are white noise.
+    None if every output's errors are white noise. Where there are `several` experiments, each may be as far off as
+    the output's whole spread: a plant must gain nothing by explaining their levels.
     """
     fits = []
     for output, columns in enumerate(regressors):
@@ -164,7 +165,8 @@ def fit_disturbance(
     shapes, variances, needed = zip(*fits, strict=True)
     if not any(needed):
         return None
-    each = [shape.matrices() for shape in shapes]
+    least = [float(several) / variance for variance in variances]
+    each = [replace(shape, offset=max(shape.offset, s)).matrices() for shape, s in zip(shapes, least, strict=True)]
     order = max(len(matrices[0]) for matrices in each)
     transition, process, initial = (
         np.array([np.pad(matrix, (0, order - len(matrix))) for matrix in kind]) for kind in zip(*each, strict=True)
@@ -178,7 +180,9 @@ def offset_free(disturbance: Disturbance) -> Disturbance:
 
     What is added has at most half the disturbance's own power, at any frequency above that of `_FORGETTING`.
     """
-    transitions, processes, initials = (getattr(disturbance, name).copy() for name in ("transition", "process", "initial"))
+    transitions, processes, initials = (
+        getattr(disturbance, name).copy() for name in ("transition", "process", "initial")
+    )
     shifts, identity = np.exp(1j * np.geomspace(1 / _FORGETTING, np.pi, 12)), np.eye(disturbance.order)
     for transition, process, initial, sensor in zip(transitions, processes, initials, disturbance.sensor, strict=True):
         has_rate = disturbance.order > 1 and transition[0, 1] == 1

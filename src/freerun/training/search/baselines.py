@@ -33,7 +33,8 @@ def long_regression(networks: Networks, task: Task) -> NetworkRecipe:
     data = networks.data
     n_signals = len(data.inputs) + len(data.outputs)
     order = max(1, min(20, data.typical_length // 8, data.n_rows // (15 * n_signals), 100 // n_signals))
-    return regression(replace(networks, structure=None), order, networks.screening.delays[0], task)
+    recipe = regression(replace(networks, structure=None), order, networks.screening.delays[0], task)
+    return replace(recipe, levelled=True)
 
 
 def run_baselines(networks: Networks, pool: Pool, few: bool) -> None:

@@ -30,6 +30,7 @@ from freerun.training.search.trials import Entry, Pool, judged_on
 _WINDOW, _BETWEEN_WINDOWS = 200, 50  # rows that are forecast, and rows that are then measured
 _POLES = np.exp(-1 / np.array([2.0, 5.0, 12.0, 30.0, 80.0, 300.0]))
 _MOST_CORRECTED = 5  # inputs
+_AS_WELL, _MUCH = 1.5, 0.25  # ratios of errors; pilots have only trained briefly, so the first is generous
 _LASTING = 0.95  # a disturbance that removes less of a forecast's error is not worth training with
 _DECISIVE = 0.85  # and one that removes this much needs no test
 
@@ -39,21 +40,33 @@ def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[P
     task = empty.task
     if task.horizon or task.clock.expired():  # a model that is trained to predict has its own noise model
         return pilot(empty)
+
+    def from_regression() -> Disturbance | None:
+        return _unexplained_by(long_regression(networks, task).begin(empty.data, task), empty)
+
     if task.controlled:
-        disturbance = _unexplained_by(empty.known or long_regression(networks, task).begin(empty.data, task), empty)
-        return _refined(pilot(empty.anew(replace(task, disturbance=disturbance))), networks)
-    plain = pilot(empty)
-    if (disturbance := _unexplained_by(_first_candidate(_best(plain)), plain)) is None:
-        return plain
+        return _refined(pilot(empty.anew(replace(task, disturbance=from_regression()))), networks)
+    plain, several = pilot(empty), len(empty.data.spans) > 1
     without = _forecast_score(plain, None)
-    if task.clock.expired() or _forecast_score(plain, disturbance).error > _LASTING * without.error:
+    disturbance = _unexplained_by(_first_candidate(_best(plain)), plain)
+    lasts = disturbance is not None and _forecast_score(plain, disturbance).error < _LASTING * without.error
+    if several:  # the best may hide their offsets in a slow mode, which a regression about their means does not have
+        disturbance = from_regression() or disturbance
+    if disturbance is None or not (lasts or several) or task.clock.expired():
         return plain
     whitened = _refined(pilot(plain.anew(replace(task, disturbance=disturbance))), networks)
-    with_it = _forecast_score(whitened, whitened.task.disturbance)
-    if with_it.error < _DECISIVE * without.error or is_better(with_it, without, whitened.task.time_constant):
+    if _is_needed(whitened, without, lasts):
         return whitened
     plain.spent = whitened.spent
     return plain
+
+
+def _is_needed(whitened: Pool, without: Score, errors_last: bool) -> bool:
+    """If it forecasts better; or as well, with a plant that leaves much to the disturbance instead of mimicking it."""
+    time, with_it = whitened.task.time_constant, _forecast_score(whitened, whitened.task.disturbance)
+    if errors_last and (with_it.error < _DECISIVE * without.error or is_better(with_it, without, time)):
+        return True
+    return with_it.error < _AS_WELL * without.error and with_it.error < _MUCH * _forecast_score(whitened, None).error
 
 
 def refitted_task(pool: Pool, candidate: Candidate) -> Task:
@@ -77,7 +90,7 @@ def _unexplained_by(candidate: Candidate, pool: Pool) -> Disturbance | None:
         regressors.append(
             np.column_stack([columns[np.searchsorted(rows, cells.rows[own])], *[response] * bool(filtered.size)])
         )
-    return fit_disturbance(errors, cells, regressors, integrating)
+    return fit_disturbance(errors, cells, regressors, integrating, several=len(data.spans) > 1)
 
 
 def _through_lags(u: Array) -> Array:
@@ -104,6 +117,7 @@ def _refined(pool: Pool, networks: Networks) -> Pool:
     if pool.task.disturbance is None:
         return pool
     stable = [entry for recipe, entry in pool.entries.items() if recipe.linear and not recipe.integrating]
+    stable = [entry for entry in stable if not entry.recipe.closed_form] or stable
     times = response_times(_first_candidate(best_first(pool, stable)[0]).member, pool.data)
     best = _best(pool, networks.integrating_sets(replace(pool.task, time_constants=times)))
     return pool.rescored(replace(refitted_task(pool, _first_candidate(best)), time_constants=times))

@@ -12,7 +12,8 @@ from freerun.models.member import wired
 from freerun.models.model import Model
 from freerun.models.structures import NARX
 from freerun.training.estimation.candidate import Recipe, Task
-from freerun.training.estimation.networks.continuing import ResumedRecipe, rescaled
+from freerun.training.estimation.networks.continuing import ResumedRecipe
+from freerun.training.estimation.networks.rescaling import rescaled
 from freerun.training.search.choices import Choice, Networks
 from freerun.training.search.selection import Selection, best_first, best_sound, best_trial, exactly, of_one_kind
 from freerun.training.search.space import Round, Space

@@ -63,7 +63,7 @@ class OpenSpace(Space):
             for order in _PILOT_ORDERS[family]
         )
         recipes = list(dict.fromkeys(self._proposed(choices, pool)))
-        owed = recipes[:1] if networks.structure or networks.screening.integrating or pool.task.constraints else []
+        owed = recipes[:1] if networks.structure or networks.screening.integrating or pool.task.needs_training else []
         fitting = [recipe for recipe in recipes if pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT)]
         most = _PILOT_SHARE * pool.budget / len(pool.folds)
         return (
@@ -71,7 +71,9 @@ class OpenSpace(Space):
         )
 
     def select(self, pool: Pool, size: int | None) -> Selection:
-        while size and (missing := size - sum(len(entry.trials) for entry in self._eligible(pool))) > 0:
+        while (
+            size and (missing := size - sum(1 if e.recipe.linear else len(e.trials) for e in self._eligible(pool))) > 0
+        ):
             if not self._top_up(pool, missing):
                 break
         selection = choose(pool, self._eligible(pool), size)
@@ -81,9 +83,9 @@ class OpenSpace(Space):
         return replace(selection, reason=f"{len(pool.entries)} candidates were tried. {selection.reason}")
 
     def _eligible(self, pool: Pool) -> list[Entry]:
-        """A regression cannot keep to a constraint."""
+        """A regression can neither keep to a constraint nor allow for a disturbance."""
         entries = [
-            e for r, e in pool.entries.items() if self.allows(r) and not (r.closed_form and pool.task.constraints)
+            e for r, e in pool.entries.items() if self.allows(r) and not (r.closed_form and pool.task.needs_training)
         ]
         return of_one_kind(pool, entries, self._networks.integrating_sets(pool.task))
 

@@ -40,13 +40,14 @@ class Perturbations:
         random, (low, high) = np.random.default_rng(0), data.ranges[:, : len(data.inputs)]
         corners = [random.integers(2, size=(_UPSET // hold + 1, len(low))).repeat(hold, axis=0) for hold in _HOLDS]
         shares = np.array([corner[:_UPSET] for corner in corners])
-        upsets = low + (high - low) * np.concatenate([np.full_like(shares[:1], 0.5, float), shares, 1 - shares])
+        upsets = low + (high - low) * np.concatenate([np.full_like(shares[:3], 0.5, float), shares, 1 - shares])
         steps = int(np.clip(_RECOVERY * time_constant, 1000, 5000))
         tails = shuffled_inputs(data, 1, steps)[0], np.tile((low + high) / 2, (steps, 1))
         self._inputs = np.array([np.vstack([upset, tail]) for tail in tails for upset in upsets])
         self._ranges, self._steps = np.ptp(data.output_range, axis=0), steps
-        self._levels = self._ranges * random.uniform(-1, 1, (len(self._inputs), len(self._ranges)))
-        self._levels[:: len(upsets)] = 0.0
+        # Each tail's first run is left alone. The next two start a whole range off, and the others get harsh inputs.
+        offsets = np.r_[0.0, 1.0, -1.0, np.zeros(len(upsets) - 3)]
+        self._levels = np.outer(np.tile(offsets, len(tails)), self._ranges)
 
     def die_out(self, member: Dynamics) -> bool:
         outputs, flags = respond(member, self._inputs, self._levels)

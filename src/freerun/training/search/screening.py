@@ -55,17 +55,13 @@ def delay_variants(data: Dataset, found: dict[int, int], controlled: tuple[int, 
 
 def own_feedback(data: Dataset) -> Array:
     """Each output's weights on its own past, in an ARX model of that output alone: (outputs, lags)."""
-    data, n_signals = data.sample(rows=_ROWS), len(data.inputs) + 1
+    data, n_signals = data.sample(rows=_ROWS).levelled(), len(data.inputs) + 1
     order = max(1, min(20, data.typical_length // 6, data.n_rows // (10 * n_signals), 100 // n_signals))
     rows, weights = data.rows_after(order), np.zeros((len(data.outputs), order))
-    experiments = np.searchsorted(data.spans[:, 0], rows, side="right")
     for output in range(len(weights) if len(rows) > order else 0):
         taps = [Tap("output", output, lag) for lag in range(1, order + 1)]
         taps += [Tap("input", i, lag) for i in data.varying_inputs for lag in range(order + 1)]
-        table = np.column_stack([data.tapped(taps, rows), data.y[rows, output]])
-        for part in np.split(table, np.flatnonzero(np.diff(experiments)) + 1) if data.typical_length > 100 else ():
-            part -= part.mean(axis=0)  # or offsets between experiments would pass for a slow mode
-        weights[output] = regress(table[:, :-1], table[:, -1:])[0][0, :order]
+        weights[output] = regress(data.tapped(taps, rows), data.y[rows, output, None])[0][0, :order]
     return weights
 
 

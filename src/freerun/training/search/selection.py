@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 
 from freerun.training.estimation.candidate import Recipe
-from freerun.training.estimation.networks.design import MEAN_ALONE
 from freerun.training.estimation.held_out import held_out_errors, mean_rms
+from freerun.training.estimation.networks.design import MEAN_ALONE
 from freerun.training.folds import all_of
 from freerun.training.search.ensemble import greedy_ensemble
 from freerun.training.search.scoring import PROBABLY
@@ -30,7 +30,7 @@ class Selection:
 
     def in_fold(self, fold: int) -> list[Trial]:
         """The trials whose errors on this fold stand for the model's."""
-        own = [trial for trial in self.members if trial.fold == fold]
+        own = [] if self.winner.recipe.linear else [trial for trial in self.members if trial.fold == fold]
         return own or [trial for trial in self.winner.trials.values() if trial.fold == fold]
 
 
@@ -83,6 +83,7 @@ def exactly(pool: Pool, entries: Sequence[Entry], winner: Entry, size: int) -> l
     if size == 1:
         return [first]
     trials = [trial for trial in pool.in_turns(entries) if trial is not first]
+    trials = sorted(trials, key=lambda trial: trial.recipe.linear and trial.fold != first.fold)  # or they end up alike
     sound = list(islice(filter(pool.is_sound, trials), size - 1))
     return [first, *sound, *(trial for trial in trials if trial not in sound)][:size]
 

@@ -25,6 +25,7 @@ class Design:
     nonlinearity: Nonlinearity = "anywhere"  # or only on the way out (Wiener) or in (Hammerstein)
     curriculum: tuple[int, ...] = ()
     closed_form: bool = False  # a plain regression
+    levelled: bool = False  # whether its start allows for an offset in each experiment, as under a disturbance
     controlled: tuple[int, ...] = ()  # inputs that react to the outputs, and so may not act on them at once
     series_parallel: bool = False
     least_variance: float = 1.0  # below it, a direction of the taps is no longer magnified

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -18,10 +18,12 @@ from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Penalty, Recipe, Task, block_rows
 from freerun.training.estimation.networks.basis import Basis
 from freerun.training.estimation.networks.observer import with_observer
+from freerun.training.estimation.networks.rescaling import rescaled
 from freerun.training.estimation.networks.stability import LinearPath, PoleBarrier, stable_gain, without_needless_limits
-from freerun.training.estimation.objectives import run_from_rest
+from freerun.training.estimation.objectives import run_from_rest, simulation_error
 
 _MOST_FITTED_TAPS = 12
+_CENTRING_ROWS = 20_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,7 +110,22 @@ class NetworkForm:
             return parameters
         return np.concatenate([parameters[: self.wiring.n_weights], stable_gain(self.member(parameters))], axis=None)
 
+    def _centred(self, candidate: Candidate, data: Dataset, task: Task) -> Candidate:
+        """Whitened errors say little of the plant's level, so it is moved to that of the log."""
+        problem = simulation_error(candidate, data.thinned(_CENTRING_ROWS, self.recipe.history), task, None)
+        segments, states = problem.errors.segments, problem.unpack(problem.start)[1]
+        rows, member = segments.scored_rows, self.member(candidate.parameters)
+        errors = data.y[rows] - member.program.run(data.u, data.y, segments, states).y[rows]
+        shift = np.nansum(errors, axis=0) / np.isfinite(errors).sum(axis=0).clip(1)
+        shift[list(member.integrating)] = 0.0
+        moved = member.program.scaling.copy()
+        moved[0, member.n_inputs :] = shift
+        weights = rescaled(member, moved, member.program.scaling).parameters
+        return replace(candidate, parameters=self.basis.unfolded(weights), starts={})
+
     def deployed(self, candidate: Candidate, data: Dataset, task: Task) -> Member:
+        if task.disturbance:
+            candidate = self._centred(candidate, data, task)
         member = with_observer(candidate, data, task, self.series_parallel)
         return member if self.pole_margin is None else without_needless_limits(member, data)
 

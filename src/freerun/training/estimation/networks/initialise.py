@@ -27,6 +27,8 @@ class NetworkRecipe(Design):
         """Regress what the network should compute on what it will read."""
         wiring, random = self.wiring, np.random.default_rng([*self.seed, int(data.spans.sum())])  # unlike in each fold
         sample = data.sample(self.history)
+        if task.disturbance or self.levelled:
+            sample = sample.levelled()
         rows = sample.rows_after(self.history)
         taps, targets = sample.tapped(wiring.taps, rows), sample.y[rows]
         rest = np.zeros((0, wiring.n_inputs + wiring.n_outputs + 1))

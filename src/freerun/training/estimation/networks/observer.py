@@ -57,7 +57,7 @@ def with_observer(candidate: Candidate, data: Dataset, task: Task, series_parall
         member = replace(member, rest=rest_map(data, rows[at], hidden, unknown_levels))
     if task.disturbance:
         return _with_disturbance(member, task.disturbance, data, segments, trace)
-    tests = _catching_up(data, wiring.longest_lag, int(np.clip(task.time_constant / 4, 30, 1000)))
+    tests = _catching_up(data, wiring.longest_lag, wiring.n_states, int(np.clip(task.time_constant / 4, 30, 1000)))
 
     def error(option: Member) -> float:
         rows = tests.scored_rows
@@ -73,11 +73,11 @@ def with_observer(candidate: Candidate, data: Dataset, task: Task, series_parall
     return scheduled if error(scheduled) < _WORTH_A_SCHEDULE * error(member) else member
 
 
-def _catching_up(data: Dataset, skipped: int, length: int) -> Segments:
+def _catching_up(data: Dataset, skipped: int, order: int, length: int) -> Segments:
     """Segments that start from rest, take in a short or a long warm-up, and then run freely for a while."""
     length = int(np.clip(data.typical_length // 8, 2, length))
     first, start, end = windows(data.thinned(max(_ROWS, 40 * length), skipped).spans, skipped + min(length, 8), length)
-    leads = np.maximum(np.resize([10, 50, 20, 10, 50, 20, 150], len(start)), skipped + 2)
+    leads = np.maximum(np.resize([10, 50, 20, max(order, 5), 50, 20, 150], len(start)), skipped + 2)
     return Segments.after_warm_up(np.maximum(first, start - leads), start, end)
 
 
