@@ -17,7 +17,7 @@ _STARTED = 1e-9  # of an output's range: more than rounding
 _FAINT = 0.05  # an input counts as moving some output by at least this share of its range
 _RISE = 1 - 1 / np.e  # of a response, after one time constant
 _LAGS_TO_SETTLE = 4
-_NEARLY_INTEGRATING = 4  # output ranges: for a plant that would go further, the time to cross its range counts
+_USUAL_REACH = 2.0  # output ranges that an input's whole range may move a plant by, if the log saw it settle
 _EXPLOSIVE = 1e3  # growth over a doubling of time, which no chain of integrators reaches
 _LONGEST_TAIL = 3  # settling times for which ringing or creeping is worth predicting
 
@@ -65,9 +65,13 @@ def _time_scales(rise: Array, tail: int, ramps: bool, span: float | None, dead_t
     if ramps:
         return max(tail, crossing), max(tail, crossing), False
     lag = int(np.searchsorted(rise, _RISE * rise[-1])) - dead_time + 1
-    rests = span is None or rise[-1] < _NEARLY_INTEGRATING * span
-    settling = min(tail, dead_time + max(_LAGS_TO_SETTLE * lag, SHORTEST) if rests else crossing)
-    return settling, min(tail, _LONGEST_TAIL * settling), rests
+    settling = min(tail, dead_time + max(_LAGS_TO_SETTLE * lag, SHORTEST))
+    reach = rise[-1] / span if span else 0.0
+    if reach > _USUAL_REACH and crossing < settling:
+        # The log saw only the start of such a response, which may as well be an integrator's. The further it
+        # reaches, the more the time to cross the range counts.
+        settling = crossing + int((settling - crossing) * (_USUAL_REACH / reach) ** 3)
+    return settling, min(tail, _LONGEST_TAIL * settling), reach <= _USUAL_REACH
 
 
 def _state_under(model: Model, u: Array) -> Array:
