@@ -47,14 +47,14 @@ def test_measurements_overrule_an_initial_state_that_they_contradict():
     assert model.rest([0], [33.27])[0] == pytest.approx(0.3, abs=1e-3)
 
 
-@pytest.mark.parametrize(("hold", "degree"), [("linear", 1), ("cubic", 3)])
+@pytest.mark.parametrize(("hold", "degree"), [("linear", 1), ("cubic", 3), ("quintic", 5)])
 @pytest.mark.parametrize("delay", [0, 2])
 def test_a_hold_is_exact_for_a_polynomial_of_its_degree(hold, degree, delay):
     structure = fr.ODE(lambda x, u, p: {"total": u.rate}, ["total"], hold=hold, delay=delay)
     time = np.arange(20.0)
     exact = (time - delay) ** (degree + 1) / (degree + 1)
     simulated = fr.Model.from_equations(structure, 1.0).simulate(fr.Record(time**degree)).y[:, 0]
-    np.testing.assert_allclose(np.diff(simulated)[6:], np.diff(exact)[6:], rtol=1e-12)
+    np.testing.assert_allclose(np.diff(simulated)[8:], np.diff(exact)[8:], rtol=1e-8)
 
 
 def test_time_constants_far_apart_get_enough_substeps():

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 # The times of the samples that the input's polynomial passes through.
-HOLDS = {"zero": (0,), "linear": (0, 1), "cubic": (-2, -1, 0, 1), "backward": (1,)}
-_CENTRED_CUBIC = (-1, 0, 1, 2)
+HOLDS = {"zero": (0,), "linear": (0, 1), "cubic": (-2, -1, 0, 1), "quintic": (-4, -3, -2, -1, 0, 1), "backward": (1,)}
 
 
 def knots(hold: str, delay: int) -> tuple[int, ...]:
-    """Behind a delay the next sample is already known, and a cubic is more exact with it."""
-    return _CENTRED_CUBIC if hold == "cubic" and delay else HOLDS[hold]
+    """Behind a delay later samples are already known, and a polynomial is most exact in its middle."""
+    shift = min(delay, max(len(HOLDS[hold]) // 2 - 1, 0))
+    return tuple(time + shift for time in HOLDS[hold])
 
 
 def interpolated(times: Sequence[int], values: Sequence[Any], time: Any) -> Any:

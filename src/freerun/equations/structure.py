@@ -107,7 +107,7 @@ class ODE:
     parameters: a dict of first guesses, `Parameter`s and `Network`s.
     outputs: a dict that gives a state's name for each output, or a function (x, u, p) that returns a dict of
         expressions. By default each output is the state of its name.
-    hold: how the inputs move between samples: "zero", "linear", "cubic" or "backward".
+    hold: how the inputs move between samples: "zero", "linear", "cubic", "quintic" or "backward".
     delay: of the inputs, in samples; a number, or a dict by input. Like `hold`, it is by default chosen from the data.
     """
 

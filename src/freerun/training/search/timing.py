@@ -36,13 +36,15 @@ class Timing:
         return self.sampling([0] * len(self.delays))
 
     def neighbours(self, now: Sampling, stride: int) -> Iterator[Sampling]:
-        """Other holds, and each open delay moved either way. A straight line is half a sample earlier than a step."""
+        """Holds of like degree, and each open delay moved either way. A straight line is half a sample earlier than a step."""
         is_open = np.array([delay is None for delay in self.delays], dtype=np.int64)
         moves = [
             (now.hold, sign * size * unit) for unit in np.diag(is_open) for size in {1, stride} for sign in (1, -1)
         ]
         if self.hold is None and self.delays:
-            moves += [(hold, 0 * is_open) for hold in HOLDS if hold != "backward" or not all(now.delays)]
+            degree = len(HOLDS[now.hold]) - 1
+            near = [hold for hold, knots in HOLDS.items() if abs(len(knots) - 1 - degree) <= 2]
+            moves += [(hold, 0 * is_open) for hold in near if hold != "backward" or not all(now.delays)]
             moves.append(("linear", is_open) if now.hold == "zero" else ("zero", -is_open))
         for hold, move in moves:
             delays = tuple((np.array(now.delays) + move).clip(0, MAX_LAG).tolist())

@@ -6,31 +6,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from freerun.arrays import Array, Mask
-from freerun.equations.derivatives import jacobian
-from freerun.equations.symbols import Sketch
+from freerun.arrays import Array
 from freerun.models.equations.estimates import Estimates, Experiments, Visited
 from freerun.models.equations.integrated import Integrated
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Task
-from freerun.training.estimation.equations.form import EquationForm, form_of
+from freerun.training.estimation.equations.loads import kept_on_track, with_offsets_set
 from freerun.training.estimation.equations.observer import with_filter
 from freerun.training.estimation.equations.probing import Windows
-from freerun.training.estimation.equations.recipe import trained_in_part
 from freerun.training.estimation.equations.uncertainty import Uncertainty, uncertainty
 
 _MOST_MEASUREMENTS = 200_000  # of a longer log, a sample is taken and its standard errors are scaled
-_OFFSET_ITERATIONS = 10
 _LEAST_VARIETY = 0.1  # of its size: how much a parameter may differ in a new experiment, if the logged ones agree
 
 
 def deployed(candidate: Candidate, data: Dataset, task: Task) -> Integrated:
     part = data.thinned(_MOST_MEASUREMENTS // len(data.outputs))
-    if task.disturbance and (offsets := _offsets(form_of(candidate))).any():
-        plain = replace(task, disturbance=None)
-        candidate = trained_in_part(candidate, offsets, part, plain, candidate.horizon, _OFFSET_ITERATIONS)
-        candidate = replace(candidate, starts={})
-    runs = Windows(candidate, part, task, candidate.horizon)
+    horizon, trained = candidate.horizon, task
+    if task.disturbance and not task.clock.expired() and not task.max_iterations:
+        if task.controlled:
+            candidate, trained = kept_on_track(candidate, part, task)
+        candidate = with_offsets_set(candidate, part, task, horizon)
+    runs = Windows(candidate, part, trained, candidate.horizon)
     member, setting = runs.form.member(candidate.parameters), runs.form.setting
     typical, carried = runs.typical, slice(len(setting.system.states), None)
     typical[1, carried] = np.maximum(typical[1, carried], _LEAST_VARIETY * np.abs(typical[0, carried]))
@@ -44,25 +41,6 @@ def deployed(candidate: Candidate, data: Dataset, task: Task) -> Integrated:
     numbers[setting.shared] = np.where(np.isnan(shared), numbers[setting.shared], shared)
     snapped = replace(member, parameters=numbers)
     return replace(snapped if _runs_as_well(snapped, member, runs) else member, estimates=_estimates(runs, found))
-
-
-def _offsets(form: EquationForm) -> Mask:
-    """The parameters that only add a constant to the equations.
-
-    A disturbance's level does the same, so whitened errors cannot place them. They are set so that the plant's own
-    free run carries the log's mean load.
-    """
-    system, sketch = form.setting.system.keeping(form.recipe.terms), Sketch()
-    x, u, numbers = (sketch.arguments(count) for count in (system.n_states, system.n_inputs, system.n_numbers))
-    biases = [own.stop - 1 - system.terms[term].layers[-1][0] for term, own in enumerate(system.term_slices)]
-    trained = [*form.setting.shared, *form.weights.tolist()]
-    rates, outputs = system.evaluate(sketch, x, u, numbers)
-    offsets = np.zeros(len(form.free), dtype=bool)
-    for at, number in enumerate(trained):
-        if number in form.setting.shared or number in biases:
-            slopes = [row[0] for row in jacobian(sketch, [*rates, *outputs], [numbers[number]])]
-            offsets[at] = min(sketch.function(slopes).read_arguments, default=np.inf) >= len(x) + len(u)
-    return offsets
 
 
 def _runs_as_well(changed: Integrated, member: Integrated, runs: Windows) -> bool:

@@ -1,4 +1,4 @@
-"""Tuning the filter that estimates the states, for forecasts both one step and far ahead."""
+"""Tuning the filter that estimates the states, for forecasts of one step, of many, and of whole experiments."""
 
 from __future__ import annotations
 
@@ -16,8 +16,10 @@ from freerun.training.estimation.held_out import WORST, mean_rms
 from freerun.training.estimation.objectives import windows
 
 _ROWS = 5000
+_LONG_RUNS, _LONG_ROWS = 8, 50_000
 _FORECAST = 100  # rows
 _LEVELS = 10.0 ** np.arange(-7, 0)  # of a state's spread, in one sample
+_INPUT_DRIFT = 1e-4  # the most for a state that the inputs alone give, which only their sensors' errors can move
 _TUNED_APART = 6  # with more states, the measured ones share one level and the hidden ones another
 _LEAST_SENSOR = 1e-7  # of an output's spread
 _WORTHWHILE = 0.002  # a relative fall in the errors
@@ -41,7 +43,10 @@ class _Forecasts:
         first, start, end = windows(part.spans, skipped, min(task.horizon or _FORECAST, _FORECAST))
         first = np.maximum(first, start - skipped)
         _, opened, closed = windows(part.spans, skipped, None)
-        self._runs = Segments.one_step(opened - skipped, opened, closed), Segments.after_warm_up(first, start, end)
+        self._runs = [Segments.one_step(opened - skipped, opened, closed), Segments.after_warm_up(first, start, end)]
+        if task.horizon is None:  # a filter that explains errors by moving a slow state would spoil these
+            _, start, end = windows(data.spans[:_LONG_RUNS], skipped, None)
+            self._runs.append(Segments.after_warm_up(start - skipped, start, end).shortened(_LONG_ROWS // len(start)))
         self._rests = [member.at_rest(data.u[runs.first], data.y[runs.first]) for runs in self._runs]
 
     def cost(self, noise: Noise) -> float:
@@ -62,6 +67,7 @@ def with_filter(member: Integrated, runs: Windows, task: Task) -> Integrated:
     moving = np.arange(system.n_states) < len(system.states)
 
     def noise(levels: Array) -> Noise:
+        levels = np.where(runs.form.setting.determined, levels.clip(max=_INPUT_DRIFT), levels)
         return Noise(levels * moving * member.typical[1], sensor * scale, misfit * scale)
 
     first = replace(member, noise=noise(np.zeros(len(moving))), disturbance=task.disturbance)

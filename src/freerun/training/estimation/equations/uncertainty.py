@@ -81,16 +81,36 @@ def sandwich(influences: Array, residuals: Array, measured: Array) -> Array:
     return np.maximum(coloured, variances @ (influences**2).sum(axis=0))
 
 
-def uncertainty(runs: Windows) -> Uncertainty:
-    problem, form, parameters = runs.problem, runs.form, runs.candidate.parameters
+class _Linearised(NamedTuple):
+    residuals: Array
+    equations: NormalEquations
+    prior: Array  # on the networks' weights alone
+    solutions: Array  # for each of the physics, its column of the inverse
+
+
+def _linearised(runs: Windows) -> _Linearised:
+    problem, parameters, physics = runs.problem, runs.candidate.parameters, np.flatnonzero(runs.form.is_physics)
     problem.errors.balance(parameters, runs.starts)
     problem.curvature_weights = np.empty(0)
-    residuals, physics = problem.errors.residuals(parameters, runs.starts), np.flatnonzero(form.is_physics)
+    residuals = problem.errors.residuals(parameters, runs.starts)
     equations = NormalEquations(problem, problem.start, residuals)
     diagonal, prior = equations.diagonal(), Prior(runs.candidate, problem, trusts_history=False).precision(residuals)
     prior[physics] = prior[problem.n_shared :] = 0.0
     factor = Factor(equations, prior + _RIDGE * np.where(diagonal > 0, diagonal, 1.0))
     solutions = np.column_stack([factor.solve(np.eye(1, len(prior), at)[0]) for at in physics.tolist()])
+    return _Linearised(residuals, equations, prior, solutions)
+
+
+def white_errors(runs: Windows) -> Array:
+    """The standard errors of the physics' coordinates, were the residuals white."""
+    found = _linearised(runs)
+    return np.sqrt(np.mean(found.residuals**2) * found.solutions[np.flatnonzero(runs.form.is_physics)].diagonal())
+
+
+def uncertainty(runs: Windows) -> Uncertainty:
+    problem, form, parameters = runs.problem, runs.form, runs.candidate.parameters
+    residuals, equations, prior, solutions = _linearised(runs)
+    physics, diagonal = np.flatnonzero(form.is_physics), equations.diagonal()
     grids = _on_the_grid(runs, residuals), _on_the_grid(runs, np.ones(len(residuals)))
     freedom = len(residuals) / max(len(residuals) - len(physics) - (len(prior) - problem.n_shared), 1)
     variances = freedom * sandwich(_influences(runs, solutions), *grids) + np.mean(residuals**2) * (
