@@ -63,6 +63,11 @@ def control_scores(loop, name):
     return np.abs(errors.mean(axis=1)).max(), errors.std(axis=1).max(), activity
 
 
+def ends_at_a_bound(loop):
+    """The default bounds are the training range, which need not hold the input that a set point takes."""
+    return bool(np.isclose(loop.u[STAGE - 1 :: STAGE, None], loop.settings.u_bounds).any())
+
+
 def gain_hits(model, name):
     """For each gain at each point, whether its interval holds the truth."""
     plant, hits = fr.plants.get(name), []
@@ -92,10 +97,12 @@ def main():
         all_hits = []
         for name in fr.plants.NAMES:
             models = {seed: fitted(arguments.folder, name, condition, seed) for seed in arguments.seeds}
-            scores = [control_scores(closed_loop(model, name, seed), name) for seed, model in models.items()]
+            loops = [closed_loop(model, name, seed) for seed, model in models.items()]
+            scores = [control_scores(loop, name) for loop in loops]
+            label = f"{name} (an input ends at its bound)" if any(map(ends_at_a_bound, loops)) else name
             hits = [hit for model in models.values() for hit in gain_hits(model, name)]
             offset, scatter, activity = np.max(scores, axis=0)
-            row(name, f"{offset:.2f}", f"{scatter:.2f}", f"{activity:.1%}", f"{sum(hits)} of {len(hits)}")
+            row(label, f"{offset:.2f}", f"{scatter:.2f}", f"{activity:.1%}", f"{sum(hits)} of {len(hits)}")
             all_hits += hits
         row("all", "", "", "", f"{np.mean(all_hits):.0%}")
 
