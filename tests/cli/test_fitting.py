@@ -31,6 +31,9 @@ def test_every_option_reaches_the_library(run, log, model, monkeypatch):
     (records, structure, options), (trained, start, more), (_, automatic, _) = calls
     assert (len(records), structure, automatic) == (2, fr.StateSpace(3, ()), None)
     assert options == {"validation": 0, "stable": False, "horizon": 5, "time_limit": 9, "n_jobs": 1, "seed": 0}
+    run(FIT + "-o d.json --closed-loop --integrating none --bounds level=0: --gains pump,level=:-1.5")
+    known = {"closed_loop": True, "integrating": [], "bounds": {"level": (0, None)}}
+    assert calls[-1][-1] == known | {"gains": {("pump", "level"): (None, -1.5)}, "n_jobs": 1, "seed": 0}
     assert (len(trained), len(more["validation"]), start.structure) == (1, 1, model.structure)
 
 
@@ -38,6 +41,7 @@ def test_every_option_reaches_the_library(run, log, model, monkeypatch):
     ("options", "message"),
     [
         ("-o nowhere/model.json", "cannot write"),
+        ("-o new.json --bounds level=3", "flow=0:10"),
         ("-o .", "not a regular file"),
         ("-o log.csv", "also an input"),
         ("-o model.json --from model.json", "also an input"),

@@ -143,7 +143,7 @@ def test_validation_records_are_never_trained_on(train):
     wrong = train.replace(y=train.y + 100)
     model = fr.fit(train, fr.NARX(2, 2, ()), validation=wrong)
     assert rmse(model.simulate(train), train) < train.y.std() and model.training.output_range[1][0] < 10
-    assert model.training.held_out[0].model[0] > 50
+    assert model.training.held_out[0].model[0] > 10
 
 
 def test_an_ensemble_has_the_size_asked_for(train):

@@ -1,5 +1,6 @@
 """The commands that fit a model."""
 
+import warnings
 from dataclasses import fields
 from itertools import chain, count
 from pathlib import Path
@@ -9,10 +10,10 @@ from typer import Exit, Option
 
 import freerun as fr
 from freerun.cli import equations, logs
-from freerun.cli.console import say
-from freerun.cli.options import DataFiles, ModelOutput, Reading, Shape, Training, given, lags, names, numbers
+from freerun.cli.console import as_options, say
+from freerun.cli.options import DataFiles, ModelOutput, Reading, Shape, Training, given, intervals, lags, names, numbers
 from freerun.cli.results import Force, check_output
-from freerun.errors import OptionError
+from freerun.errors import FindingWarning, OptionError
 from freerun.files import MODEL_FILE, PLOT_FILE, replacing
 
 _DEMO_PLOT = Path("freerun-demo.png")
@@ -30,7 +31,7 @@ def fit(
     force: Force = False,
 ) -> None:
     """Fit a model to logs. What is left out is chosen from the data."""
-    options = given(training)
+    options = given(training) | _knowledge(training)
     share, held_files = _held_out(training.validation or [])
     sources = [start, equations.parts(ode)[0] if ode else None]
     check_output(output, MODEL_FILE, [*files, *held_files, *filter(None, sources)], force)
@@ -43,7 +44,8 @@ def fit(
     records = logs.read_all([*files, *held_files], reading, model)
     if training.validation:
         options["validation"] = records[len(files) :] or share
-    model = fr.fit(records[: len(files)], structure, **options)
+    with warnings.catch_warnings(action="ignore", category=FindingWarning):  # the description ends with them
+        model = fr.fit(records[: len(files)], structure, **options)
     if _was_interrupted(model):
         output = _unused_name(output)
     fr.save(model, output, force=force)
@@ -52,6 +54,17 @@ def fit(
         say(f"Interrupted. Wrote the partial model to {output}")
         raise Exit(_INTERRUPTED)
     say(f"Wrote the model to {output}")
+
+
+def _knowledge(training: Training) -> dict[str, Any]:
+    known: dict[str, Any] = {}
+    if training.integrating:
+        known["integrating"] = [] if training.integrating == ["none"] else names(training.integrating)
+    if training.bounds:
+        known["bounds"] = intervals("--bounds", training.bounds)
+    if training.gains:
+        known["gains"] = {tuple(names([pair])): ends for pair, ends in intervals("--gains", training.gains).items()}
+    return known
 
 
 def _was_interrupted(model: "fr.Model") -> bool:
@@ -67,7 +80,8 @@ def _unused_name(path: Path) -> Path:
 def description(model: "fr.Model") -> str:
     from freerun.validation.tables import held_out_text
 
-    return "\n\n".join(str(part) for part in (model, model.summary, held_out_text(model)) if part)
+    findings = "\n".join(f"{finding.severity.capitalize()}: {as_options(str(finding))}" for finding in model.findings)
+    return "\n\n".join(str(part) for part in (model, model.summary, held_out_text(model), findings) if part)
 
 
 def _held_out(texts: list[str]) -> tuple[float | None, list[Path]]:

@@ -68,6 +68,12 @@ class Training:
     horizon: Annotated[int | None, Option(help="Fit predictions this far ahead, not the free run.")] = None
     validation: Annotated[Texts, _text("SHARE|FILE", "The share to hold out, or files never to train on.")] = None
     stable: Annotated[bool | None, Option(help="Insist on a stable model, or allow any.")] = None
+    closed_loop: Annotated[
+        bool | None, Option("--closed-loop/--open-loop", help="Whether a controller was acting.")
+    ] = None
+    integrating: Annotated[Texts, _text("NAMES|none", "The outputs that integrate.")] = None
+    bounds: Annotated[Texts, _text("OUTPUT=LOW:HIGH", "Bounds of an output; leave out an end that has none.")] = None
+    gains: Annotated[Texts, _text("INPUT,OUTPUT=LOW:HIGH", "Bounds of a steady-state gain.")] = None
     ensemble: Annotated[int | None, Option(help="The number of networks to average.")] = None
     effort: Annotated[str | None, _text("quick|normal|thorough", "How hard to search.")] = None
     time_limit: Annotated[float | None, _text("SECONDS", "Then stop, with the best model so far.")] = None
@@ -113,6 +119,17 @@ def numbers(option: str, text: str, kind: Callable[[str], T]) -> list[T]:
     except ValueError:
         what = "whole numbers" if kind is int else "numbers"
         raise OptionError(f"{option} takes {what} with commas between, got {text!r}") from None
+
+
+def intervals(option: str, texts: Sequence[str]) -> dict[str, tuple[float | None, ...]]:
+    """From NAME=LOW:HIGH, where either end may be left out."""
+    found = {}
+    for text in texts:
+        name, _, ends = text.rpartition("=")
+        if not name or ends.count(":") != 1:
+            raise OptionError(f"{option} takes a name and its bounds, such as flow=0:10 or flow=0:, got {text!r}")
+        found[name] = tuple(numbers(option, end, float)[0] if end.strip() else None for end in ends.split(":"))
+    return found
 
 
 def lags(option: str, texts: Sequence[str]) -> Any:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -32,6 +32,7 @@ class Ensemble:
     summary: Summary | None = None
     training: Training | None = None
     bounds: Array | None = None  # that the user gave for the outputs: the lower and the upper ones, in two rows
+    replicates: tuple[Self, ...] = ()  # the plant as fitted with each part of the log left out in turn
 
     def __post_init__(self) -> None:
         counts = len(self.inputs), len(self.outputs)
@@ -72,6 +73,12 @@ class Ensemble:
         """The lowest and the highest value that each output can take: shape (2, outputs)."""
         offset, scale = self.scaling[:, len(self.inputs) :]
         return np.sort(offset + scale * np.mean([m.limits[:, : len(scale)] for m in self.members], axis=0), axis=0)
+
+    @cached_property
+    def plant(self) -> Self:
+        """The same model without its disturbance: what the inputs alone do."""
+        members = tuple(member.plant for member in self.members)
+        return self if members == self.members else replace(self, members=members)
 
     @cached_property
     def program(self) -> Runnable:

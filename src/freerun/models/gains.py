@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from freerun.models.ranges import operating_inputs, usual_span
 from freerun.models.steps import SMALL, settled_responses
 from freerun.models.uncertainty import LEVEL, half_widths
 
-if TYPE_CHECKING:
-    from freerun.models.model import Model
-
 _NEAR_ONE = 1e-7  # the transfer function is read this far from z = 1, where an integrator has its pole
 _LARGE = 0.4  # of an input's range: steps up and down that show its effect even where its slope is zero
 _MATTERS = 0.02  # of an output's range, which is about a sensor's noise
@@ -28,7 +25,7 @@ _SUBSTANTIAL = 0.1  # of an output's range: an uncertain gain that could move it
 _WIDE = 0.5  # of a gain: a loop that is tuned with the usual gain margin of two bears no more
 
 
-def gains(model: Model, u: Any) -> pd.DataFrame:
+def gains(model: Ensemble, u: Any) -> pd.DataFrame:
     plant, u = model.plant, operating_inputs(model, u)
     state, spans, dt = operating_state(plant, u), usual_span(model, "input"), model.dt or 1.0
     linear = linearize(plant, state, u)
@@ -113,7 +110,7 @@ def _effects(plant: Ensemble, state: Array, u: Array) -> Array:
     return np.minimum(peaks / _LARGE / usual_span(plant, "output")[:, None], 1.0)
 
 
-def gain_findings(model: Model) -> tuple[Finding, ...]:
+def gain_findings(model: Ensemble) -> tuple[Finding, ...]:
     """One for each gain, in the middle of the training range, that could matter and that the log leaves open."""
     if len(model.replicates) < 2:
         return ()
@@ -128,7 +125,7 @@ def gain_findings(model: Model) -> tuple[Finding, ...]:
     return tuple(_finding(source, output, row) for (source, output), row in table[is_open].iterrows())
 
 
-def _samples(model: Model) -> int:
+def _samples(model: Ensemble) -> int:
     """How long an integrator has had to gather an input's effect."""
     return model.training.n_samples if model.training else 1
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,13 +43,10 @@ Records = Record | Sequence[Record]
 class Model(Ensemble):
     """A model of a plant. Everything that a method takes or gives is in the user's units.
 
-    `baseline` is a linear model fitted to the same data. `replicates` are the plant as it was fitted with each part
-    of the log left out in turn; their scatter shows how well the log determines it. `findings` say what
-    the training log cannot support.
+    `baseline` is a linear model fitted to the same data, and `findings` say what that data cannot support.
     """
 
     baseline: Model | None = None
-    replicates: tuple[Model, ...] = ()
     findings: tuple[Finding, ...] = ()
 
     @classmethod
@@ -120,12 +116,6 @@ class Model(Ensemble):
     def weights(self) -> list[Layer]:
         """(W, b) of the first member's layers, on scaled signals. Its linear path is in `members[0].parts`."""
         return wired(self.members[0], "weights").layers
-
-    @cached_property
-    def plant(self) -> Model:
-        """The same model without its disturbance: what the inputs alone do."""
-        members = tuple(member.plant for member in self.members)
-        return self if members == self.members else replace(self, members=members)
 
     def simulate(self, record: Records, warmup: int | None = None, level: float | None = None) -> Response:
         """The free run: reads all inputs, and only the first `warmup` outputs of each experiment."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,6 @@ from freerun.models.ensemble import Ensemble
 from freerun.models.operating import operating_state
 from freerun.models.ranges import operating_inputs, usual_span
 from freerun.models.uncertainty import LEVEL, half_widths
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
 
 SMALL = 1e-4  # of an input's range: a step that the plant answers linearly, and well above rounding
 _SETTLED = 0.02  # of a response's size
@@ -86,7 +83,7 @@ def channel_grid(axes: Any, rows: int, columns: int) -> Any:
     return np.reshape(axes, (rows, columns))
 
 
-def step_response(model: Model, u: Any, size: Any, steps: int | None) -> StepResponse:
+def step_response(model: Ensemble, u: Any, size: Any, steps: int | None) -> StepResponse:
     plant, u = model.plant, operating_inputs(model, u)
     if size is not None and np.ndim(size) == 0 and not hasattr(size, "items"):
         size = [size] * len(u)

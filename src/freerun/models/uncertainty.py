@@ -2,21 +2,18 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import stdtrit
 
 from freerun.arrays import Array
 from freerun.errors import OptionError
-
-if TYPE_CHECKING:
-    from freerun.models.model import Model
+from freerun.models.ensemble import Ensemble
 
 LEVEL = 0.9
 
 
-def half_widths(model: "Model", quantity: Callable[["Model"], Array]) -> Array | float:
+def half_widths(model: Ensemble, quantity: Callable[[Ensemble], Array]) -> Array | float:
     """Of the interval around the model's own value of the quantity. NaN for a model without replicates."""
     count = len(model.replicates)
     if count < 2:

@@ -70,7 +70,7 @@ def held_out_errors(candidate: Candidate, data: Dataset, task: Task, stretches: 
     if task.horizon is None:
         errors, cells = free_run_errors(candidate, data, task, stretches)
         if task.disturbance:
-            errors = Whitener(task.disturbance, cells).innovations(errors)
+            errors = Whitener.for_a_plant(task.disturbance, cells).innovations(errors)
         return as_table(errors, cells, stretches, data.y.shape[1])
     rows = stretches.scored_rows
     predicted = run_from_rest(candidate.member, data, _forecasts(candidate, task, stretches)).y

@@ -43,7 +43,7 @@ class OutputErrors:
         self.cells = Cells.of(segments, data.y)
         self._places = self.cells.rows * data.y.shape[1] + self.cells.outputs
         self._targets = data.y.ravel()[self._places]
-        self._whitener = Whitener(disturbance, self.cells) if disturbance else None
+        self._whitener = Whitener.for_a_plant(disturbance, self.cells) if disturbance else None
         self._output_weights, self._weights = np.ones(data.y.shape[1]), np.ones(1)
 
     def __len__(self) -> int:

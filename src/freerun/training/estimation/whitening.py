@@ -8,6 +8,7 @@ this is generalised least squares, or the prediction-error method for a Box-Jenk
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numba
@@ -18,6 +19,8 @@ from freerun.engine.segments import Segments
 from freerun.engine.simd import address, ahead
 from freerun.jit import inlined, kernel, reads, writes
 from freerun.models.disturbance import Disturbance
+
+_FINEST_DETAIL = 1e-3  # of an output's spread
 
 
 class Cells(NamedTuple):
@@ -137,6 +140,11 @@ class Whitener:
         least = np.full(disturbance.n_outputs, np.inf)
         np.minimum.at(least, self._outputs, self.variances)
         self._weights = np.sqrt(least[self._outputs] / self.variances)
+
+    @classmethod
+    def for_a_plant(cls, disturbance: Disturbance, cells: Cells) -> Whitener:
+        """Behind a very precise sensor, innovations are all fast detail, and say little of how a plant model runs."""
+        return cls(replace(disturbance, sensor=disturbance.sensor.clip(_FINEST_DETAIL**2)), cells)
 
     def rows(self, blocks: Iterable[Array]) -> Iterator[Array]:
         """Filters consecutive blocks of rows in place."""
