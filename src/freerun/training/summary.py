@@ -60,7 +60,7 @@ def _outcome(entry: Entry, finished: Finished, space: Space, pool: Pool) -> str:
     if any(trial.recipe == entry.recipe for trial in members):
         return "in the ensemble" if len(members) > 1 else "chosen"
     if not space.allows(entry.recipe):
-        return "not what was asked for"
+        return "outside what was asked for, or what the log can support"
     if entry.recipe.closed_form and pool.task.needs_training:
         return "a regression, which knows of no disturbance or constraint"
     if not pool.is_mostly_sound(entry):

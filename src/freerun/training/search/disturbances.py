@@ -24,7 +24,7 @@ from freerun.training.search.baselines import long_regression
 from freerun.training.search.choices import Networks
 from freerun.training.search.scoring import Score, is_better
 from freerun.training.search.screening import Outputs, response_times
-from freerun.training.search.selection import best_first, best_sound, of_one_kind
+from freerun.training.search.selection import best_first, best_sound, of_one_kind, simplest_of_the_best
 from freerun.training.search.trials import Entry, Pool, judged_on
 
 _WINDOW, _BETWEEN_WINDOWS = 200, 50  # rows that are forecast, and rows that are then measured
@@ -118,7 +118,7 @@ def _refined(pool: Pool, networks: Networks) -> Pool:
         return pool
     stable = [entry for recipe, entry in pool.entries.items() if recipe.linear and not recipe.integrating]
     stable = [entry for entry in stable if not entry.recipe.closed_form] or stable
-    times = response_times(_first_candidate(best_first(pool, stable)[0]).member, pool.data)
+    times = response_times(_first_candidate(simplest_of_the_best(pool, best_first(pool, stable))).member, pool.data)
     best = _best(pool, networks.integrating_sets(replace(pool.task, time_constants=times)))
     return pool.rescored(replace(refitted_task(pool, _first_candidate(best)), time_constants=times))
 

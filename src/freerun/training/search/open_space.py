@@ -10,6 +10,8 @@ import numpy as np
 
 from freerun.models.structures import NARX, StateSpace
 from freerun.training.estimation.candidate import Recipe, Task
+from freerun.training.estimation.held_out import held_out_errors, mean_rms
+from freerun.training.estimation.networks.design import Nonlinearity
 from freerun.training.runtime.budget import work_of
 from freerun.training.search.baselines import SEASONAL_REACH
 from freerun.training.search.choices import Choice, Networks
@@ -18,11 +20,12 @@ from freerun.training.search.sampler import Sampler, plain_choice
 from freerun.training.search.screening import Outputs
 from freerun.training.search.selection import Selection, choose, of_one_kind, simplest_of_the_best
 from freerun.training.search.space import Round, Space
-from freerun.training.search.trials import Entry, Job, Pool
+from freerun.training.search.trials import Entry, Job, Pool, judged_on
 
 _LINEAR_ORDERS = {StateSpace: (1, 2, 3, 4, 6, 8, 12, 16, 20, 28), NARX: (1, 2, 3, 4, 6)}
 _PILOT_ORDERS = {StateSpace: (2, 4), NARX: (2,)}
 _PILOT_SHARE = 0.08  # of the budget, for each
+_NEXT_TO_NOTHING = 0.05  # of the outputs' spread
 _PARENTS = 4
 _DECISIVE = 1.8  # a ratio of errors
 
@@ -35,6 +38,7 @@ class OpenSpace(Space):
         self._hidden = getattr(networks.structure, "hidden", None)
         self._choices: dict[Recipe, Choice] = {}
         self._allowed: set[Recipe] = set()
+        self._affine = False
 
     @property
     def lag(self) -> int:
@@ -50,6 +54,8 @@ class OpenSpace(Space):
         screening = self._networks.screening
         if screening.integrating is not None and recipe.integrating != screening.integrating:
             return False
+        if self._affine and not recipe.linear and self._choices[recipe].nonlinearity != "feedback":
+            return False
         return recipe in self._allowed or self._networks.structure is None
 
     def sample_recipe(self, task: Task) -> Recipe:
@@ -62,7 +68,9 @@ class OpenSpace(Space):
             for family, integrating in product(families, networks.integrating_sets(pool.task)[:2])
             for order in _PILOT_ORDERS[family]
         )
-        recipes = list(dict.fromkeys(self._proposed(choices, pool)))
+        shapes: list[Nonlinearity] = ["feedback", "anywhere"] if pool.task.controlled else ["anywhere"]
+        shaped = (replace(choice, nonlinearity=shape) for choice in choices for shape in shapes)
+        recipes = list(dict.fromkeys(self._proposed(shaped, pool)))
         owed = recipes[:1] if networks.structure or networks.screening.integrating or pool.task.needs_training else []
         fitting = [recipe for recipe in recipes if pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT)]
         most = _PILOT_SHARE * pool.budget / len(pool.folds)
@@ -102,6 +110,8 @@ class OpenSpace(Space):
     def _proposed(self, choices: Iterable[Choice], pool: Pool, networks: Networks | None = None) -> Iterator[Recipe]:
         """With other `networks`, they only serve as hints."""
         for choice in choices:
+            if self._affine:
+                choice = replace(choice, nonlinearity="feedback")
             recipe = (networks or self._networks).recipe(choice, pool.task)
             self._choices[recipe] = choice
             if networks is None:
@@ -122,11 +132,22 @@ class OpenSpace(Space):
         return sorted(self._proposed(choices, pool, hints), key=lambda recipe: recipe.iteration_work(pool.rows))
 
     def _draws(self, pool: Pool) -> Iterator[Recipe]:
+        self._affine = bool(pool.task.controlled) and self._affine_will_do(pool)
         sampler = self._sampler(pool)
         return self._proposed(chain(sampler.ladder(), iter(sampler.fresh, None)), pool)
 
+    def _affine_will_do(self, pool: Pool) -> bool:
+        """Whether a network that is affine in the inputs leaves next to nothing of the held-out free run.
+
+        A controller ties an input to the state, so any other network could bend to it at will, and fail on a new move.
+        """
+        affine = pool.complete(pool.of(r for r, c in self._choices.items() if c.nonlinearity == "feedback"))
+        plain, fold = replace(pool.task, disturbance=None), pool.folds[0]
+        errors = (held_out_errors(e.trials[0].candidate, fold.train, plain, judged_on(fold)) for e in affine)
+        return min(map(mean_rms, errors), default=np.inf) < _NEXT_TO_NOTHING
+
     def _variations(self, pool: Pool) -> Iterator[Recipe]:
-        networks = [entry for recipe, entry in pool.entries.items() if not recipe.linear]
+        networks = [entry for recipe, entry in pool.entries.items() if not recipe.linear and self.allows(recipe)]
         parents = [self._choices[entry.recipe] for entry in islice(pool.leaders(networks), _PARENTS)]
         return self._proposed(map(self._sampler(pool).variation, cycle(parents)), pool)
 
