@@ -115,7 +115,7 @@ def test_the_simplest_of_the_best_wins_and_a_stable_model_holds_against_an_integ
     recipes = [recipe(data, fr.NARX(n, n, ())) for n in (1, 2, 5)] + [recipe(data, fr.NARX(3, 3, ()), integrating=(0,))]
     halving.screen(pool, recipes, 10.0)
     entries = pool.of(recipes)
-    assert selection.simplest_of_the_best(pool, pool.complete(entries)).recipe == recipes[1]
+    assert selection.simplest_of_the_best(pool.complete(entries)).recipe == recipes[1]
     assert selection.of_one_kind(pool, entries, [(), (0,)]) == entries[:3]
 
 
@@ -160,4 +160,4 @@ def test_an_integrator_may_keep_its_level_but_not_its_speed(data, memory, dies_o
 def test_quantiles_of_errors_that_come_in_spells_are_widened():
     errors = np.sort(np.abs(np.random.default_rng(0).normal(size=2000)))
     assert safe_quantiles(np.random.default_rng(1).permutation(errors))[2] == pytest.approx(1.66, abs=0.06)
-    assert safe_quantiles(errors)[2] > 2.0
+    assert safe_quantiles(errors)[2] > 1.9

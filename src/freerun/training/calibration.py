@@ -22,7 +22,7 @@ _FEWEST = 10  # errors from which a quantile is taken
 _MOST_STRETCHES = 100
 _LEAD = 50  # rows before the first origin
 _BLOCKS = 8
-_DOUBT = 1.0  # standard errors that are added to each quantile
+_DOUBT = 0.75  # standard errors that are added to each quantile
 
 
 class Check(NamedTuple):

@@ -35,8 +35,8 @@ class Finished:
 def finish(selection: Selection, pool: Pool, task: Task, work: float) -> Finished:
     candidates = _refitted(selection, pool, task, work)
     kept: Sequence[int] = range(len(candidates))
-    if not selection.fixed and len(candidates) > 1:
-        kept = fewest_alike(responses_of(candidates, pool), selection.winner.error)
+    if selection.most and len(candidates) > 1:
+        kept = fewest_alike(responses_of(candidates, pool), selection.winner.error, selection.most)
     count = max(_REPLICATED // len(pool.folds), 2)
     replicated = [selection.in_fold(n)[:count] if len(fold.held_out) else [] for n, fold in enumerate(pool.folds)]
     jobs = [(candidates[at], pool.data, task) for at in kept]

@@ -118,7 +118,7 @@ def _refined(pool: Pool, networks: Networks) -> Pool:
         return pool
     stable = [entry for recipe, entry in pool.entries.items() if recipe.linear and not recipe.integrating]
     stable = [entry for entry in stable if not entry.recipe.closed_form] or stable
-    times = response_times(_first_candidate(simplest_of_the_best(pool, best_first(pool, stable))).member, pool.data)
+    times = response_times(_first_candidate(simplest_of_the_best(best_first(pool, stable))).member, pool.data)
     best = _best(pool, networks.integrating_sets(replace(pool.task, time_constants=times)))
     return pool.rescored(replace(refitted_task(pool, _first_candidate(best)), time_constants=times))
 

@@ -39,17 +39,19 @@ def greedy_ensemble(errors: Array, most: int, correlation_time: float) -> list[i
     return chosen
 
 
-def fewest_alike(responses: Array, error: float) -> tuple[int, ...]:
-    """The smallest set whose mean response is as good as that of all, or else the nearest of `MOST_MEMBERS`.
+def fewest_alike(responses: Array, error: float, most: int = MOST_MEMBERS) -> tuple[int, ...]:
+    """The smallest set whose mean response is as good as that of all, or else the nearest of `most`.
 
     The mean of all leaves out the extremes at each sample, so that one that strays cannot move it.
     """
     count = len(responses)
-    consensus = np.sort(responses, axis=0)[count // 4 : count - count // 4].mean(axis=0)
+    if count < 3 and most == 1:  # two cannot outvote each other
+        return (0,)
+    consensus = np.sort(responses, axis=0)[(count + 1) // 4 : count - (count + 1) // 4].mean(axis=0)
     misses = responses - consensus
     products = misses @ misses.T / misses.shape[1]
     tolerance = max(_OF_SCATTER * np.sqrt(np.median(products.diagonal())), _OF_ERROR * error)
-    for size in range(1, min(count, MOST_MEMBERS) + 1):
+    for size in range(1, min(count, most) + 1):
         sets = np.array(list(combinations(range(count), size)))
         squares = products[sets[:, :, None], sets[:, None, :]].mean(axis=(1, 2))
         if squares.min() <= tolerance**2:

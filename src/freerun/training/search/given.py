@@ -15,7 +15,15 @@ from freerun.training.estimation.candidate import Recipe, Task
 from freerun.training.estimation.networks.continuing import ResumedRecipe
 from freerun.training.estimation.networks.rescaling import rescaled
 from freerun.training.search.choices import Choice, Networks
-from freerun.training.search.selection import Selection, best_first, best_sound, best_trial, exactly, of_one_kind
+from freerun.training.search.selection import (
+    Selection,
+    best_first,
+    best_sound,
+    best_trial,
+    exactly,
+    near_the_best,
+    of_one_kind,
+)
 from freerun.training.search.space import Round, Space
 from freerun.training.search.trials import Pool
 
@@ -66,7 +74,10 @@ class GivenStructure(Space):
         reason = f"The structure was given: {winner.recipe.title}."
         if tried > len(members) and not winner.recipe.linear:
             reason += f" Of {tried} starts, the best {'is' if len(members) == 1 else f'{len(members)} are'} kept."
-        return Selection(members, winner, reason)
+        if self._size > 1 or winner.recipe.linear:
+            return Selection(members, winner, reason)
+        # Starts that fit alike can differ widely on new inputs, and the one in the middle is the safest.
+        return Selection(near_the_best(pool, pool.in_turns(entries)), winner, reason, most=1)
 
     def _start(self, pool: Pool, integrating: tuple[int, ...], number: int, prior: float = 1.0) -> Recipe:
         family, delays = type(self._networks.structure), self._networks.screening.delays[-1]

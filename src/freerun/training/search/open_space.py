@@ -156,7 +156,7 @@ class OpenSpace(Space):
         families, orders = self._networks.families(pool.task), {}
         for family in families:
             if own := [entry for entry in linear if self._choices[entry.recipe].family is family]:
-                orders[family] = self._choices[simplest_of_the_best(pool, own).recipe].order
+                orders[family] = self._choices[simplest_of_the_best(own).recipe].order
         delays = [*self._networks.screening.delays, *(self._choices[entry.recipe].delays for entry in linear[:1])]
         return Sampler(pool.data, families, delays, self._plausible(pool), orders, self._random)
 

@@ -12,11 +12,12 @@ from freerun.training.estimation.candidate import Recipe
 from freerun.training.estimation.held_out import held_out_errors, mean_rms
 from freerun.training.estimation.networks.design import MEAN_ALONE
 from freerun.training.folds import all_of
-from freerun.training.search.ensemble import greedy_ensemble
-from freerun.training.search.scoring import PROBABLY
+from freerun.training.search.ensemble import MOST_MEMBERS, greedy_ensemble
+from freerun.training.search.scoring import CLEARLY, PROBABLY, is_better
 from freerun.training.search.trials import Entry, Pool, Trial, judged_on
 
 _CONSIDERED = 6  # of each fold, for an ensemble
+_NEAR = 1.5  # a ratio of errors
 _MOST_REFITTED = 20
 _WORTH_A_NETWORK = 0.99  # of a linear model's error. Innovations are mostly noise, so there any clear gain will do
 
@@ -26,7 +27,7 @@ class Selection:
     members: list[Trial]  # the best first
     winner: Entry
     reason: str = ""
-    fixed: bool = True  # False if fewer members would do, should they say the same
+    most: int | None = None  # members that are kept, of those nearest to what all agree on. None keeps all
 
     def in_fold(self, fold: int) -> list[Trial]:
         """The trials whose errors on this fold stand for the model's."""
@@ -38,9 +39,15 @@ def figure(entry: Entry) -> str:
     return f"{100 * entry.error:.3g}% ({entry.recipe.title})"
 
 
-def simplest_of_the_best(pool: Pool, entries: Sequence[Entry]) -> Entry:
+def _fits_better(challenger: Entry, holder: Entry, margin: float) -> bool:
+    """Among linear models there is little to overfit, so a short log's evidence is not discounted."""
+    shared = challenger.trials.keys() & holder.trials.keys()
+    return bool(shared) and is_better(challenger.score_on(shared), holder.score_on(shared), 0.0, margin)
+
+
+def simplest_of_the_best(entries: Sequence[Entry]) -> Entry:
     """The one-standard-error rule (Breiman and others, 1984). `entries` are sorted, the best first."""
-    equals = (entry for entry in entries if not pool.beats(entries[0], entry, PROBABLY))
+    equals = (entry for entry in entries if not _fits_better(entries[0], entry, PROBABLY))
     return min(equals, key=lambda entry: (entry.recipe.n_weights, entry.error))
 
 
@@ -64,17 +71,18 @@ def of_one_kind(pool: Pool, entries: Sequence[Entry], kinds: Iterable[tuple[int,
     return kept or list(entries)
 
 
-def best_trial(pool: Pool, trials: Iterable[Trial]) -> Trial:
-    """Different folds cannot be compared on what they held out, so this goes by the whole log."""
+def near_the_best(pool: Pool, trials: Iterable[Trial]) -> list[Trial]:
+    """The sound ones, best first. Folds cannot be compared on what they held out, so they go by the whole log."""
     trials = list(trials)
-    if len({trial.fold for trial in trials}) == 1:
-        return min(trials, key=lambda trial: (not pool.is_sound(trial), trial.error))
-    stretches = all_of(pool.data, max(trial.recipe.history for trial in trials))
+    errors = {trial: trial.error for trial in list(filter(pool.is_sound, trials)) or trials}
+    if len({trial.fold for trial in errors}) > 1:
+        stretches = all_of(pool.data, max(trial.recipe.history for trial in trials))
+        errors = {t: mean_rms(held_out_errors(t.candidate, pool.data, pool.task, stretches)) for t in errors}
+    return [trial for trial in sorted(errors, key=errors.__getitem__) if errors[trial] <= _NEAR * min(errors.values())]
 
-    def error(trial: Trial) -> float:
-        return mean_rms(held_out_errors(trial.candidate, pool.data, pool.task, stretches))
 
-    return min(trials, key=lambda trial: (not pool.is_sound(trial), error(trial)))
+def best_trial(pool: Pool, trials: Iterable[Trial]) -> Trial:
+    return near_the_best(pool, trials)[0]
 
 
 def exactly(pool: Pool, entries: Sequence[Entry], winner: Entry, size: int) -> list[Trial]:
@@ -117,15 +125,15 @@ def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:
         winner, rivals = network, list(entries)
         reason = f"A held-out error of {figure(network)} was clearly better than the best linear, {figure(linear[0])}."
     else:
-        winner, rivals = simplest_of_the_best(pool, linear), linear
+        winner, rivals = simplest_of_the_best(linear), linear
         mean = min(linear, key=lambda entry: entry.recipe.n_weights)
-        if is_constant(mean.recipe) and not pool.beats(linear[0], mean):
+        if is_constant(mean.recipe) and not _fits_better(linear[0], mean, CLEARLY):
             winner, rivals = mean, [mean] if size is None else linear
         reason = f"Nothing was clearly better than a held-out error of {figure(winner)}"
         reason += f"; the best network had {figure(network)}." if network else "."
     if size or (winner.recipe.linear and not len(pool.folds[0].held_out)):
         return Selection(exactly(pool, rivals, winner, size or 1), winner, reason)
-    return Selection(helpful(pool, rivals, winner), winner, reason, fixed=False)
+    return Selection(helpful(pool, rivals, winner), winner, reason, MOST_MEMBERS)
 
 
 def is_constant(recipe: Recipe) -> bool:
