@@ -3,6 +3,7 @@
 import argparse
 import json
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -47,16 +48,22 @@ def main():
     parser.add_argument("data", type=Path, help="the folder with sets.json and a folder for each set")
     parser.add_argument("--sets", help="names, separated by commas; by default all")
     parser.add_argument("--seeds", type=int, default=5, help="how many")
+    parser.add_argument("--first-seed", type=int, default=0)
+    parser.add_argument("--n-jobs", type=int)
+    parser.add_argument("--models", type=Path, help="a folder to keep the models in, for speed.py")
     parser.add_argument("--effort", default="normal")
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", fr.LimitWarning)
+    warnings.simplefilter("ignore", fr.FreerunWarning)
 
     ratios = []
     header("set", "median", "worst seed", "over linear ARX", "members", "seconds", "bounded", "coverage at 1 / 10")
     for name in arguments.sets.split(",") if arguments.sets else json.loads((arguments.data / "sets.json").read_text()):
         train, tests, warmup = load_set(arguments.data, name)
-        fits = [timed(lambda s=s, t=train: fr.fit(t, seed=s, effort=arguments.effort)) for s in range(arguments.seeds)]
-        models, seconds = zip(*fits, strict=True)
+        fit = partial(fr.fit, train, effort=arguments.effort, n_jobs=arguments.n_jobs)
+        seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
+        models, seconds = zip(*(timed(partial(fit, seed=seed)) for seed in seeds), strict=True)
+        for seed, model in zip(seeds, models, strict=True) if arguments.models else ():
+            fr.save(model, arguments.models / f"{name}-{seed}.json")
         errors = np.array([scores(name, model, tests, warmup) for model in models])
         ratios += [np.median(errors) / LINEAR_ARX[name]] if name in LINEAR_ARX else []
         stable = [model for model in models if not model.integrating]

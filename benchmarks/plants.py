@@ -17,8 +17,9 @@ def main():
     parser.add_argument("--samples", default="500,4000")
     parser.add_argument("--effort", default="normal")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--n-jobs", type=int)
     arguments = parser.parse_args()
-    warnings.simplefilter("ignore", fr.LimitWarning)
+    warnings.simplefilter("ignore", fr.FreerunWarning)
 
     header("plant", "samples", "noise", "error", "linear model's", "kind", "bounded", "coverage at 1 / 10 / 100")
     for name in arguments.plants.split(","):
@@ -27,7 +28,7 @@ def main():
         for samples in map(int, arguments.samples.split(",")):
             for label, noise in NOISES.items():
                 train = plant.record(samples, arguments.seed, **noise)
-                model = fr.fit(train, seed=arguments.seed, effort=arguments.effort)
+                model = fr.fit(train, seed=arguments.seed, effort=arguments.effort, n_jobs=arguments.n_jobs)
                 fresh = [plant.record(samples, arguments.seed + 2 + n, **noise) for n in range(-(-20_000 // samples))]
                 kind = "network" if any(member.wiring.hidden for member in model.members) else "linear"
                 row(

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -137,6 +138,19 @@ def running(arguments, folder):
     compare("`freerun simulate`, 500 rows", whole, "importing Numba, SciPy, pandas", imports, "s")
 
 
+def defaults(arguments, folder):
+    """The models that accuracy.py has kept, in units of the reference network's time."""
+    data = record(100_000)
+    reference = fr.fit(data[:2000], REFERENCE, max_iterations=2)
+    for name in sorted({path.stem.rpartition("-")[0] for path in arguments.models.glob("*.json")}):
+        own = fr.Record.join(load_set(arguments.data, name)[0])
+        if len(own.inputs) == 1:
+            long = fr.Record(*(np.resize(signals, (len(data), signals.shape[1])) for signals in (own.u, own.y)))
+            runs = [partial(fr.load(path).simulate, long) for path in arguments.models.glob(f"{name}-*.json")]
+            theirs, *ours = 1e9 / len(data) * best_times(partial(reference.simulate, data), *runs, turns=5)
+            compare(f"the default model of {name}", np.median(ours), "the reference network", theirs, "ns")
+
+
 def cores(arguments, folder):
     """Each fit has a process of its own, so the workers' start is part of the time."""
     code = (
@@ -189,7 +203,7 @@ def compiling(arguments, folder):
         row(f"a small fit in {label}", f"{seconds:.2g} s", "", "")
 
 
-PARTS = {part.__name__: part for part in (peers, blas, running, cores, compiling, memory)}
+PARTS = {part.__name__: part for part in (peers, blas, running, defaults, cores, compiling, memory)}
 
 
 def main():
@@ -198,11 +212,13 @@ def main():
     parser.add_argument("--data", type=Path, help="the folder of measured sets, for the peers")
     parser.add_argument("--peers", type=Path, help="the folder of the peers' drivers; without it they are left out")
     parser.add_argument("--python", action="append", default=[], metavar="DRIVER=PYTHON", help="a peer's interpreter")
+    parser.add_argument("--models", type=Path, help="the folder of accuracy.py's models; without it they are left out")
     arguments = parser.parse_args()
+    warnings.simplefilter("ignore", fr.FreerunWarning)
     header("what", "freerun", "against", "ratio")
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.parts.split(","):
-            if name != "peers" or arguments.peers:
+            if {"peers": arguments.peers, "defaults": arguments.models}.get(name, True):
                 PARTS[name](arguments, Path(folder))
 
 

@@ -48,6 +48,8 @@ def finish(selection: Selection, pool: Pool, task: Task, work: float) -> Finishe
     candidates = [candidates[at] for at in kept]
     if len(pool.folds) >= _PARTS:
         replicates = [tuple(member.plant for member in group) for group in by_fold]
+        for trial in list(filter(pool.is_sound, selection.rival.trials.values()))[::2] if selection.rival else ():
+            replicates[trial.fold] = (trial.candidate.member,)
     else:
         replicates = _jackknifed(candidates[0], pool, task, work / 2) if work else []
     return Finished(selection, candidates, members, by_fold, replicates)

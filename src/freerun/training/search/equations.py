@@ -18,6 +18,7 @@ from freerun.training.estimation.equations.shooting import RUNG, shortest_window
 from freerun.training.estimation.held_out import as_table, free_run_errors
 from freerun.training.estimation.whitening import Whitener
 from freerun.training.runtime.budget import Stage, affordable
+from freerun.training.search.ensemble import MOST_MEMBERS
 from freerun.training.search.restarts import Restarts, first_recipe
 from freerun.training.search.scoring import PROBABLY, Score, is_better
 from freerun.training.search.selection import Selection, exactly, helpful
@@ -122,7 +123,7 @@ class EquationSpace:
         elif networks and pool.beats(networks[0], physics):
             reason += f" Networks took the held-out error from {physics.error:.1%} to {100 * networks[0].error:.3g}%."
             if size is None:
-                return Selection(helpful(pool, networks, networks[0]), networks[0], reason, fixed=False)
+                return Selection(helpful(pool, networks, networks[0]), networks[0], reason, MOST_MEMBERS)
             return Selection(exactly(pool, networks, networks[0], size), networks[0], reason)
         elif networks:
             reason += " No network helped on held-out data, so all are left at zero."

@@ -28,6 +28,7 @@ class Selection:
     winner: Entry
     reason: str = ""
     most: int | None = None  # members that are kept, of those nearest to what all agree on. None keeps all
+    rival: Entry | None = None  # a network that the log cannot rule out, so that the replicates must allow for it
 
     def in_fold(self, fold: int) -> list[Trial]:
         """The trials whose errors on this fold stand for the model's."""
@@ -133,7 +134,8 @@ def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:
         reason += f"; the best network had {figure(network)}." if network else "."
     if size or (winner.recipe.linear and not len(pool.folds[0].held_out)):
         return Selection(exactly(pool, rivals, winner, size or 1), winner, reason)
-    return Selection(helpful(pool, rivals, winner), winner, reason, MOST_MEMBERS)
+    rival = network if pool.task.controlled and winner.recipe.linear else None
+    return Selection(helpful(pool, rivals, winner), winner, reason, MOST_MEMBERS, rival)
 
 
 def is_constant(recipe: Recipe) -> bool:

@@ -36,7 +36,7 @@ class Timing:
         return self.sampling([0] * len(self.delays))
 
     def neighbours(self, now: Sampling, stride: int) -> Iterator[Sampling]:
-        """Holds of like degree, and each open delay moved either way. A straight line is half a sample earlier than a step."""
+        """Holds of like degree, and each open delay moved either way. A line is half a sample earlier than a step."""
         is_open = np.array([delay is None for delay in self.delays], dtype=np.int64)
         moves = [
             (now.hold, sign * size * unit) for unit in np.diag(is_open) for size in {1, stride} for sign in (1, -1)
