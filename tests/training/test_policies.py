@@ -56,7 +56,7 @@ def test_a_log_of_few_time_constants_is_less_evidence():
 def test_the_greedy_ensemble_takes_errors_that_cancel_and_leaves_a_poor_model_out():
     shared, other = np.random.default_rng(0).normal(size=(2, 2400, 1))
     errors = np.array([0.9 * shared + 0.1 * other, 5 * other, -shared, 1.2 * shared])
-    assert greedy_ensemble(errors, 4, 0) == [0, 2]
+    assert greedy_ensemble(errors, 0) == [0, 2]
 
 
 def test_members_that_agree_become_one_and_those_that_do_not_a_few_without_the_stray():

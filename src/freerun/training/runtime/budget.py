@@ -30,7 +30,7 @@ class Costed(Protocol):
 
 def budget(rows: int, effort: str) -> float:
     """It grows slowly with the rows, since most of a search runs on a part of them."""
-    return EFFORTS[effort] * float(np.clip(12 * np.cbrt(rows / 2000), 10, 45))
+    return EFFORTS[effort] * float(np.clip(14 * np.cbrt(rows / 2000), 13, 43))
 
 
 def work_of(recipe: Costed, stages: list[Stage]) -> float:

@@ -12,7 +12,7 @@ from freerun.training.estimation.candidate import Candidate
 from freerun.training.estimation.held_out import held_out_errors
 from freerun.training.folds import all_of
 from freerun.training.search.probes import respond, shuffled_inputs
-from freerun.training.search.scoring import PROBABLY, Score, is_better
+from freerun.training.search.scoring import Score, is_better
 from freerun.training.search.trials import Pool
 
 MOST_MEMBERS = 4  # each costs as much in every simulation, control step and line of C
@@ -20,18 +20,18 @@ _OF_SCATTER = 0.2  # a miss this much smaller than a member's own adds 2% to an 
 _OF_ERROR = 0.05  # and one this much smaller than the held-out error is lost in that
 
 
-def greedy_ensemble(errors: Array, most: int, correlation_time: float) -> list[int]:
+def greedy_ensemble(errors: Array, correlation_time: float) -> list[int]:
     """Forward selection (Caruana and others, 2004), from each candidate's errors on the same held-out rows.
 
-    It goes on for as long as the average is not evidently worse than it has been: a short stretch flatters a few.
+    It goes on for as long as the average is not clearly worse than it has been: a short stretch flatters a few.
     """
     chosen: list[int] = []
     total, best = np.zeros(errors.shape[1:]), None
-    while len(chosen) < min(most, len(errors)):
+    while len(chosen) < len(errors):
         others = (number for number in range(len(errors)) if number not in chosen)
         scores = {number: Score.of((total + errors[number]) / (len(chosen) + 1)) for number in others}
         number = min(scores, key=lambda number: scores[number].error)
-        if best and is_better(best, scores[number], correlation_time, PROBABLY):
+        if best and is_better(best, scores[number], correlation_time):
             break
         best = scores[number] if not best or scores[number].error < best.error else best
         chosen.append(number)

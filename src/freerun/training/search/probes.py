@@ -24,17 +24,10 @@ def respond(member: Dynamics, inputs: Array, levels: Array | None = None) -> tup
 
 
 def shuffled_inputs(data: Dataset, runs: int, steps: int) -> Array:
-    """Stretches of the training inputs, drawn at random and joined: (runs, steps, inputs).
-
-    Every other run has short ones, and so many moves that the log does not hold.
-    """
-    rows, longest, random = data.rows_after(0), int(np.clip(data.n_rows // 10, 1, 200)), np.random.default_rng(0)
-
-    def run(length: int) -> Array:
-        starts = random.integers(len(rows) - length + 1, size=(-(-steps // length), 1))
-        return data.u[rows[(starts + np.arange(length)).ravel()[:steps]]]
-
-    return np.array([run(-(-longest // 8) if number % 2 else longest) for number in range(runs)])
+    """Stretches of the training inputs, drawn at random and joined: (runs, steps, inputs)."""
+    rows, length = data.rows_after(0), int(np.clip(data.n_rows // 10, 1, 200))
+    starts = np.random.default_rng(0).integers(len(rows) - length + 1, size=(runs, -(-steps // length), 1))
+    return data.u[rows[(starts + np.arange(length)).reshape(runs, -1)[:, :steps]]]
 
 
 class Perturbations:

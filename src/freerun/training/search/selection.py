@@ -16,9 +16,8 @@ from freerun.training.search.ensemble import MOST_MEMBERS, greedy_ensemble
 from freerun.training.search.scoring import CLEARLY, PROBABLY, is_better
 from freerun.training.search.trials import Entry, Pool, Trial, judged_on
 
-_CONSIDERED = 6  # of each fold, for an ensemble
+_CONSIDERED = 5  # of each fold, for an ensemble
 _NEAR = 1.5  # a ratio of errors
-_MOST_REFITTED = 20
 _WORTH_A_NETWORK = 0.99  # of a linear model's error. Innovations are mostly noise, so there any clear gain will do
 
 
@@ -100,12 +99,12 @@ def exactly(pool: Pool, entries: Sequence[Entry], winner: Entry, size: int) -> l
 def helpful(pool: Pool, entries: Sequence[Entry], winner: Entry) -> list[Trial]:
     """The greedy ensemble of each fold, on its out-of-fold simulations. The winner's trials come first."""
     members: list[Trial] = []
+    count = _CONSIDERED if len(pool.folds[0].held_out) else 1
     for number, fold in enumerate(pool.folds):
-        trials = list(islice(filter(pool.is_sound, pool.ranked(entries, number)), _CONSIDERED))
+        trials = list(islice(filter(pool.is_sound, pool.ranked(entries, number)), count))
         if trials:
             errors = np.array([held_out_errors(t.candidate, fold.train, pool.task, judged_on(fold)) for t in trials])
-            most = _MOST_REFITTED // len(pool.folds) if len(fold.held_out) else 1
-            members += [trials[at] for at in greedy_ensemble(errors, most, pool.task.correlation_time)]
+            members += [trials[at] for at in greedy_ensemble(errors, pool.task.correlation_time)]
     return sorted(members, key=lambda trial: trial.recipe != winner.recipe) or exactly(pool, entries, winner, 1)
 
 
