@@ -10,7 +10,7 @@ from random_models import KINDS, random_model, random_record
 import freerun as fr
 
 pytestmark = pytest.mark.filterwarnings("ignore::freerun.LimitWarning")
-VERSION_1 = Path(__file__).with_name("version_1.json")
+VERSION_1, VERSION_2 = (Path(__file__).with_name(f"version_{number}.json") for number in (1, 2))
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -33,6 +33,18 @@ def test_a_file_of_version_1_opens_whole(tmp_path):
     fr.save(model, tmp_path / "again.json")
     old, new = (json.loads(path.read_text()) for path in (VERSION_1, tmp_path / "again.json"))
     assert new.pop("version") > old.pop("version") and holds(new, old)
+
+
+def test_a_file_of_version_2_opens_whole(tmp_path):
+    model = fr.load(VERSION_2)
+    forecast = model.forecast(fr.Record([0.2, 0.4, 0.6], [3.3, 3.31, 3.33]), [0.9] * 20, level=0.9)
+    np.testing.assert_allclose(
+        [forecast.y[-1, 0], forecast.upper[-1, 0]], [4.541293270427182, 4.902196615253436], rtol=1e-9
+    )
+    assert model.members[0].disturbance and model.replicates and model.findings and model.bounds[0] == -9
+    fr.save(model, tmp_path / "again.json")
+    old, new = (json.loads(path.read_text()) for path in (VERSION_2, tmp_path / "again.json"))
+    assert new.pop("version") >= old.pop("version") and holds(new, old)
 
 
 def holds(new, old):
