@@ -60,6 +60,8 @@ def _jackknifed(candidate: Candidate, pool: Pool, task: Task, work: float) -> li
     if task.clock.expired() or task.max_iterations or not len(pool.folds[0].held_out):
         return []
     rows = affordable(candidate.recipe, None, pool.data.n_rows, work / _PARTS, (_JACKKNIFE_ITERATIONS,) * 2).rows
+    if _PARTS * _JACKKNIFE_ITERATIONS * candidate.recipe.iteration_work(rows) > pool.budget:
+        return []
     parts = without_each_part(pool.data.thinned(rows, candidate.recipe.history), _PARTS)
     jobs = [(candidate, part, task, _JACKKNIFE_ITERATIONS) for part in parts]
     return [(replicate.member,) for replicate in pool.workers.map(_trained_on, jobs)]

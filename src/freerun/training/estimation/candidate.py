@@ -19,6 +19,7 @@ from freerun.training.dataset import Dataset
 from freerun.training.runtime.budget import Costed
 from freerun.training.runtime.clock import Clock
 
+_WHITENING_COST = 1.5
 _BLOCK_NUMBERS = 2**16  # a block of this size stays in the processor's cache
 
 
@@ -44,6 +45,11 @@ class Task:
     @property
     def time_constant(self) -> float:
         return float(self.time_constants.max())
+
+    @property
+    def cost(self) -> float:
+        """An iteration's work, over what its recipe reckons with."""
+        return _WHITENING_COST if self.disturbance else 1.0
 
     @property
     def needs_training(self) -> bool:

@@ -25,21 +25,24 @@ WORST = 100.0  # a diverged run's error, in units of the outputs' spread
 
 
 def starting_states(candidate: Candidate, data: Dataset, task: Task, stretches: Segments) -> tuple[Indices, Array]:
-    """The row at which each stretch's free run starts, and the state there."""
+    """The row at which each stretch's free run starts, and the state there.
+
+    Measured taps are taken as they are, as a user's run will take them, so that a model which their noise throws
+    scores no better than it is. Under a disturbance an observer will estimate them, so there they are fitted.
+    """
     start = np.minimum(stretches.first + candidate.recipe.history, stretches.free)
     states = candidate.form.states_before(candidate, data, task, stretches.first, start)
+    fitted = fitted_positions(candidate, None) if task.disturbance else candidate.form.hidden_positions
     openings = Segments.free_run(start, stretches.free)
-    if len(open_ := np.flatnonzero(_remembered(candidate, data, openings, states))):
-        states[open_] = settled(
-            candidate, data, task, openings[open_], states[open_], fitted_positions(candidate, None)
-        )
+    if len(fitted) and len(unsettled := np.flatnonzero(_remembered(candidate, data, openings, states, fitted))):
+        states[unsettled] = settled(candidate, data, task, openings[unsettled], states[unsettled], fitted)
     return start, states
 
 
-def _remembered(candidate: Candidate, data: Dataset, openings: Segments, states: Array) -> Mask:
+def _remembered(candidate: Candidate, data: Dataset, openings: Segments, states: Array, fitted: Indices) -> Mask:
     """Whether the end of each opening still depends on its starting state. If not, fitting that is wasted work."""
     nudged = states.copy()
-    nudged[:, fitted_positions(candidate, None)] += _NUDGE
+    nudged[:, fitted] += _NUDGE
     twice = Segments(np.vstack([openings.bounds] * 2))
     ends = candidate.form.program(candidate.parameters).run(data.u, data.y, twice, np.vstack([states, nudged])).states
     return ~(np.abs(ends[: len(states)] - ends[len(states) :]).max(axis=1, initial=0) < _FORGOTTEN * _NUDGE)

@@ -10,6 +10,7 @@ import numpy as np
 from freerun.arrays import Array, Indices
 from freerun.engine.segments import Segments
 from freerun.models.disturbance import Disturbance
+from freerun.optim.gram import SINGLE_PRECISION_FROM
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Form, Penalty, block_rows
 from freerun.training.estimation.whitening import Cells, Whitener
@@ -23,6 +24,8 @@ _MAPPED_FROM = 2**20
 def sampling_step(rows: int, columns: int) -> int:
     """J'J is estimated from one row in this many. The gradient always uses them all."""
     per_parameter = min(max(ROWS_PER_PARAMETER * 600 / max(columns, 1), 5), ROWS_PER_PARAMETER)  # a row costs columns^2
+    if columns > SINGLE_PRECISION_FROM:  # curvature is then most of an iteration, and rough anyway
+        per_parameter = max(per_parameter / 2, 5)
     return max(1, round(rows / max(_FEWEST_SAMPLED, per_parameter * columns)))
 
 

@@ -20,6 +20,7 @@ from joblib.parallel import get_active_backend
 from threadpoolctl import ThreadpoolController
 
 from freerun.errors import FreerunWarning
+from freerun.optim.gram import spare_core
 from freerun.training.runtime.clock import Clock
 
 Result = TypeVar("Result")
@@ -106,6 +107,13 @@ class Workers:
             max_nbytes=None, initializer=_start_worker,
         )  # fmt: skip
 
+    def _alone(self, function: Callable[..., Result], job: tuple[Any, ...]) -> Result:
+        token = spare_core.set(self._n_jobs != 1)
+        try:
+            return function(*job)
+        finally:
+            spare_core.reset(token)
+
     def map(
         self, function: Callable[..., Result], jobs: Sequence[tuple[Any, ...]], here: bool = False
     ) -> Iterator[Result]:
@@ -114,7 +122,7 @@ class Workers:
         Jobs that run `here` are not worth sending anywhere, and all of them are done.
         """
         if here or len(jobs) < 2:
-            yield from (function(*job) for job in jobs)
+            yield from (self._alone(function, job) for job in jobs)
             return
         wanted, done = (job for job in jobs if not self._clock.expired()), 0
         try:

@@ -18,7 +18,6 @@ _FIRST_TRAININGS, _FIRST_TRAININGS_OF_A_SLOW_PLANT = 150, 30  # that a search's 
 _CURRICULUM_ITERATIONS, _FIRST_ITERATIONS, _LINEAR_ITERATIONS = 36, 30, 20
 _LATER_ITERATIONS = (30, 100)
 MEASUREMENTS_PER_WEIGHT = 2.25
-_WHITENING_COST = 1.4  # of an iteration with a disturbance, over one without
 _FEWEST_PER_ROUND = 4
 _MOST_PASSED_OVER = 30
 
@@ -55,9 +54,8 @@ def successive_halving(space: Space, pool: Pool) -> None:
         steps.append(lambda share: cross_validate(pool, contenders(), share))
     for count in _RUNGS if len(pool.folds) == 1 else _RUNGS_WITH_FOLDS:
         steps.append(partial(lambda count, share: promote(pool, contenders(), count, share), count))
-    budget = pool.budget / (_WHITENING_COST if pool.task.disturbance else 1.0)
     for done, step in enumerate(steps):
-        step(max(budget - pool.spent, 0.0) / (len(steps) - done))
+        step(max(pool.budget - pool.spent, 0.0) / pool.task.cost / (len(steps) - done))
 
 
 def screen(pool: Pool, recipes: Iterable[Recipe], share: float) -> None:
@@ -104,6 +102,7 @@ def promote(pool: Pool, entries: Sequence[Entry], count: int, share: float) -> N
     ]
     work, task = share / max(len(unfinished), 1), pool.task
     iterations = _LATER_ITERATIONS[0], max(round(_LATER_ITERATIONS[1] * task.effort), _LATER_ITERATIONS[0])
-    pool.run(
-        [Job(t.recipe, t.fold, [affordable(t.recipe, task.horizon, pool.rows, work, iterations)]) for t in unfinished]
-    )
+    jobs = [
+        Job(t.recipe, t.fold, [affordable(t.recipe, task.horizon, pool.rows, work, iterations)]) for t in unfinished
+    ]
+    pool.run([job for job in jobs if work_of(job.recipe, job.stages) <= pool.budget])

@@ -127,7 +127,7 @@ class Pool:
         ):
             entry = self.entries.setdefault(job.recipe, Entry(job.recipe))
             entry.trials[job.fold] = Trial(candidate, job.fold, score)
-            self.spent += candidate.work - (start.work if isinstance(start, Candidate) else 0.0)
+            self.spent += self.task.cost * (candidate.work - (start.work if isinstance(start, Candidate) else 0.0))
             self.on_work(self.spent)
 
     def _start_of(self, job: Job) -> Recipe | Candidate:
