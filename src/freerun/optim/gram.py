@@ -3,6 +3,7 @@
 import ctypes
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
+from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
@@ -25,7 +26,7 @@ class Gram:
     """A large one is two sums, each over half of every block. With a spare core or without, it is then the same."""
 
     def __init__(self, columns: int) -> None:
-        self._kind: type = np.float32 if columns > SINGLE_PRECISION_FROM else np.float64
+        self._kind: Any = np.float32 if columns > SINGLE_PRECISION_FROM else np.float64
         count = 2 if columns > SINGLE_PRECISION_FROM else 1
         self._sums, self._one = np.zeros((count, columns, columns), self._kind), np.ones(1, self._kind)
 
