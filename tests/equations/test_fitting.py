@@ -70,6 +70,13 @@ def test_the_result_does_not_depend_on_the_cores():
     assert fitted(LAG, FIRST_ORDER).parameters.equals(fitted(LAG, FIRST_ORDER, n_jobs=2).parameters)
 
 
+def test_a_divisor_of_the_wrong_sign_is_overcome_and_the_report_needs_no_networks(tmp_path):
+    model = fitted(LAG, replace(FIRST_ORDER, parameters={"gain": 1, "tau": -1}))
+    np.testing.assert_allclose(model.parameters["value"], [2, 5], rtol=0.02)
+    fr.validate(model, LAG, horizons=()).to_html(tmp_path / "report.html")
+    assert ">tau</td>" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
 def test_sparse_measurements_suffice():
     y = np.where(np.arange(400) % 8 == 3, LAG.y[:, 0], np.nan)
     np.testing.assert_allclose(fitted(LAG.replace(y=y), FIRST_ORDER).parameters["value"], [2, 5], rtol=0.05)
@@ -159,6 +166,7 @@ def test_every_option_gives_a_model(options):
     ("record", "structure", "message"),
     [
         (fr.Record(U, lagged(U)), FIRST_ORDER, "no sample time"),
+        (LAG, fr.ODE(lambda x, u, p: {"y": u.u - p.k * np.sqrt(x.y)}, ["y"], {"k": 1}), "for 'y' gives NaN"),
         (LAG, replace(FIRST_ORDER, parameters={"gain": 1, "tau": 0}), "the equation for 'y' gives NaN"),
         (
             LAG.replace(output_names=["level"]),

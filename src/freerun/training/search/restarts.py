@@ -23,13 +23,14 @@ from freerun.training.estimation.equations.shooting import (
     shortest_window,
     stretches,
 )
+from freerun.training.estimation.held_out import WORST
 from freerun.training.estimation.problem import rms
 from freerun.training.search.trials import Pool
 
 _SCATTER = 10.0  # the factor by which a guess may be off
 _BATCH = 8  # starts that run side by side. It is fixed, so that the result does not depend on the cores
 _AGREEING, _AGREEMENT = 3, 1.01
-_CHEAP = 0.8  # work
+_CHEAP = 60_000  # starts times rows
 _MOST_STARTS = 32  # at normal effort
 _MOST_SUBSTEPS = 300  # a scattered start that needs more is not worth its cost
 _FAIR = 0.3  # of the outputs' spread: physics with less error shows whether the plant is stable
@@ -54,14 +55,17 @@ def first_recipe(setting: Setting, sampling: Sampling, data: Dataset, task: Task
     return replace(recipe, setting=replace(setting, sizes=sizes))
 
 
-def _check_guesses(recipe: EquationRecipe, data: Dataset, window: int) -> None:
+def _check_guesses(recipe: EquationRecipe, data: Dataset, window: int, everywhere: bool = False) -> None:
     setting, rows, candidate = recipe.setting, data.rows_after(0)[::window], recipe.candidate()
     form = form_of(candidate)
     x = form.resting_starts(data, rows)[:, :-3] * recipe.typical[1]
     rates, outputs, _ = local_behaviour(
         setting.system, form.numbers_for(candidate.parameters), x, inputs_at(data, rows)
     )
-    check_finite(setting.system, setting.output_names, np.hstack([rates, outputs]), x)
+    values = np.hstack([rates, outputs])
+    fails = ~np.isfinite(values).all(axis=1)
+    if fails.all() or (everywhere and fails.any()):
+        check_finite(setting.system, setting.output_names, values[fails], x[fails])
 
 
 def _attempt(recipe: EquationRecipe, data: Dataset, task: Task, number: int, known: list[Waypoint]) -> Climb | None:
@@ -93,6 +97,9 @@ class Restarts:
                 self._take_in(found)
             self.count += _BATCH
         pool.spent += self._spent
+        if self.best.path[-1].error > WORST:  # no start got through, so say where the guesses fail
+            window = shortest_window(self._data, self._first.setting.system.n_states)
+            _check_guesses(self._first, self._data, window, everywhere=True)
 
     def with_networks(self) -> Climb:
         """The better of the best start and one with all networks, which may make a plant stable or unstable."""
@@ -111,18 +118,23 @@ class Restarts:
     def _start(self, number: int) -> EquationRecipe:
         """After the first batch, every other start lies around the best minimum, whose neighbour the truth often is."""
         around = self.best.path[-1].coordinates if number > _BATCH and number % 2 else self._first.coordinates
-        scattered = self._first.setting.chart.scattered(around, _SCATTER, np.random.default_rng([self._seed, number]))
+        any_sign = number % 2 == 0 and self.best.path[-1].error > _FAIR  # a divisor cannot pass through zero
+        random = np.random.default_rng([self._seed, number])
+        scattered = self._first.setting.chart.scattered(around, _SCATTER, random, any_sign)
         return replace(self._first, coordinates=scattered, sampling=self._samplings[number % 4 in (1, 2)])
 
     def _is_settled(self) -> bool:
-        """A wrong minimum can draw most starts, so unless it leaves only white noise, more of them are tried."""
+        """A wrong minimum can draw most starts, so unless it leaves only white noise, more are tried if cheap."""
         if self._pool.task.clock.expired() or not len(self._first.coordinates):
             return True
         if self._first.setting.system.terms and self.count > _BATCH and self.best.path[-1].error > _FAIR:
             return True  # what is missing is the networks
         if self._agreeing < _AGREEING:
             return False
-        return self._spent > _CHEAP * self._pool.task.effort or self._windows(self.best, self.best.horizon).is_white()
+        return (
+            self.count * self._data.n_rows > _CHEAP * self._pool.task.effort
+            or self._windows(self.best, self.best.horizon).is_white()
+        )
 
     def _take_in(self, found: Climb) -> None:
         self._spent += found.candidate.work

@@ -70,9 +70,10 @@ class Chart:
         slopes[below], slopes[above] = np.exp(z[below]), np.exp(-z[above])
         return slopes
 
-    def scattered(self, around: Array, factor: float, random: np.random.Generator) -> Array:
+    def scattered(self, around: Array, factor: float, random: np.random.Generator, any_sign: bool = False) -> Array:
         """Coordinates of values that are up to this factor from those at `around`, either way."""
         logarithms = np.log(factor) * random.uniform(-1, 1, len(self.guesses))
         unbounded = ~np.any(self._kinds, axis=0)
-        scaled = self.values(around) * np.where(unbounded, np.exp(logarithms), 1.0)
+        signs = random.choice([-1.0, 1.0], len(logarithms)) if any_sign else 1.0
+        scaled = self.values(around) * np.where(unbounded, signs * np.exp(logarithms), 1.0)
         return np.where(unbounded, self.coordinates(scaled), around + logarithms)
