@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from freerun.arrays import Array
 from freerun.capacity import whole_number
 from freerun.data import signals
-from freerun.data.record import Array, Record, as_numbers
+from freerun.data.record import Record, as_numbers
 from freerun.errors import OptionError
 
 State = list[float]

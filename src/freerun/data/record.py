@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from freerun import display
+from freerun.arrays import Array, Mask
 from freerun.capacity import MAX_CHANNELS, whole_number
 from freerun.data.channels import Channels, quoted
 from freerun.errors import DataError
@@ -21,7 +21,6 @@ from freerun.errors import DataError
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Array = NDArray[np.float64]
 
 RATE_TOLERANCE = 0.01
 
@@ -226,7 +225,7 @@ def check_inputs(u: Array, inputs: Channels) -> None:
         refuse_cells(np.isnan(u), inputs, "input", "is missing (NaN; only outputs may have gaps)")
 
 
-def refuse_cells(bad: NDArray[np.bool_], channels: Channels, role: str, fault: str) -> None:
+def refuse_cells(bad: Mask, channels: Channels, role: str, fault: str) -> None:
     if bad.any():
         row, column = np.argwhere(bad)[0]
         raise DataError(f"{role} {channels.names[column]!r} {fault} in row {row}")

@@ -13,7 +13,8 @@ from numbers import Real
 import numpy as np
 import pandas as pd
 
-from freerun.data.record import RATE_TOLERANCE, Array, Record, same_rate
+from freerun.arrays import Array
+from freerun.data.record import RATE_TOLERANCE, Record, same_rate
 from freerun.errors import OptionError
 
 

@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from freerun.arrays import Array
 from freerun.capacity import MAX_CHANNELS, MAX_SAMPLES, whole_number
-from freerun.data.record import Array, as_numbers
+from freerun.data.record import as_numbers
 from freerun.data.resampling import checked_dt
 from freerun.errors import OptionError
 

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import chdtri
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 from freerun.diagnosis.excitation import FEWEST_MOVES, count_moves
 from freerun.diagnosis.feedback import Feedback, find_feedback
 from freerun.diagnosis.regression import (

@@ -7,7 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 from freerun.diagnosis.regression import (
     block_means,
     changes,

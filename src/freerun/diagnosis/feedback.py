@@ -18,7 +18,8 @@ from itertools import pairwise
 import numpy as np
 from scipy.special import fdtrc
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 from freerun.diagnosis.regression import (
     Rows,
     changes,

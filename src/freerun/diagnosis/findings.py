@@ -8,7 +8,8 @@ from typing import Literal, get_args
 import msgspec
 import numpy as np
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 from freerun.diagnosis import excitation
 from freerun.diagnosis.feedback import Feedback
 from freerun.diagnosis.glitches import Glitches

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from freerun.arrays import Indices
 from freerun.data.record import Record
 
 _MARKS = 64
@@ -25,7 +26,7 @@ def shared_part(record: Record, marks: tuple[int, ...]) -> float:
     return float(np.isin(comparable, marks).mean()) if len(comparable) else 0.0
 
 
-def _hashes(record: Record) -> NDArray[np.int64]:
+def _hashes(record: Record) -> Indices:
     """Of the stretches that vary enough to be unlike those of any other log, in 52 bits, which JSON keeps."""
     count = len(record) - _WINDOW + 1
     if count < 1 or not len(record.outputs):

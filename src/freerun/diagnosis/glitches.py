@@ -12,11 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaincc
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array, Mask
+from freerun.data.record import Record
 from freerun.diagnosis.feedback import find_feedback
 from freerun.diagnosis.outliers import find_outliers
 from freerun.diagnosis.readings import dead_runs, isolated_values, resolution
-from freerun.diagnosis.regression import Mask, Rows, changes, first_rows, held_over_gaps, sampled, standardised
+from freerun.diagnosis.regression import Rows, changes, first_rows, held_over_gaps, sampled, standardised
 
 _LONGEST_RESPONSE = 250  # rows between a cause and its effect
 _CHANCE = 2e-3

@@ -16,9 +16,8 @@ from scipy.linalg import solveh_banded
 from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
 from scipy.optimize import nnls
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Mask
 from freerun.diagnosis.regression import (
-    Mask,
     Rows,
     lagged,
     least_squares,

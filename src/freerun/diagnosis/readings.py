@@ -9,8 +9,8 @@ from __future__ import annotations
 import numpy as np
 from scipy.ndimage import minimum_filter1d
 
-from freerun.data.record import Array
-from freerun.diagnosis.regression import Mask, Rows, sampled
+from freerun.arrays import Array, Mask
+from freerun.diagnosis.regression import Rows, sampled
 
 _APART = 10.0  # times the range of all other values
 _MOST_CODES, _MOST_WILD, _FEW_LEVELS = 4, 200, 5  # distinct values

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 
 Rows = NDArray[np.intp]
-Mask = NDArray[np.bool_]
 
 MOST_ROWS = 6000  # more would not change a decision
 _MAD_TO_SPREAD = 1.4826

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy.ndimage import median_filter
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array
+from freerun.data.record import Record
 from freerun.diagnosis.regression import least_squares, standardised, with_constant
 
 _MOST_ROWS = 2**17

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.engine.wiring import Activation
 from freerun.equations.graph import Function, Node
 from freerun.models.operations import Pick, Term

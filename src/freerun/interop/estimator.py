@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from freerun.data.record import Array, Record, as_columns
+from freerun.arrays import Array
+from freerun.data.record import Record, as_columns
 from freerun.extras import require
 from freerun.models.structures import Structure
 from freerun.training.fit import fit

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from freerun.arrays import Array
 from freerun.data.channels import Channels
-from freerun.data.record import Array, Record
+from freerun.data.record import Record
 from freerun.engine.wiring import Layer, Source, Tap, Wiring
 from freerun.errors import DataError, FreerunError, ModelFileError
 from freerun.files import PathLike

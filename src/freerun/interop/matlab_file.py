@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.io import loadmat
 
+from freerun.arrays import Array, Indices
 from freerun.data.channels import quoted
-from freerun.data.record import Array
-from freerun.engine.wiring import Indices
 from freerun.errors import FileError, ModelFileError, OptionError
 from freerun.files import PathLike
 

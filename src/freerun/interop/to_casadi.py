@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.engine.wiring import Activation
 from freerun.equations.graph import Function, Node
 from freerun.extras import require

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from freerun.data.record import Array
+from freerun.arrays import Array
 from freerun.extras import control_signals, require
 from freerun.models.model import Model, check_model
 from freerun.models.stepper import Stepper

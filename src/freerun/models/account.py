@@ -7,10 +7,9 @@ from statistics import NormalDist
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from freerun import display
-from freerun.arrays import Array
+from freerun.arrays import Array, Indices
 from freerun.errors import OptionError
 
 Numbers = tuple[float, ...]
@@ -78,7 +77,7 @@ class Calibration(msgspec.Struct, frozen=True):
     widths: tuple[tuple[Numbers, ...], ...]  # by horizon, level and output
     growth: Numbers  # past the last horizon, each output's width grows with this power of the horizon
 
-    def half_widths(self, level: float, horizons: NDArray[np.int64]) -> Array:
+    def half_widths(self, level: float, horizons: Indices) -> Array:
         if not isinstance(level, Real) or not 0 < level < 1:
             raise OptionError(f"level must be between 0 and 1, such as 0.9; got {level!r}")
         # Per Gaussian quantile a width changes slowly with the level, so it interpolates well.

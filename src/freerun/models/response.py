@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from freerun.arrays import Array
+from freerun.arrays import Array, Mask
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,7 +25,7 @@ class Response:
     y: Array
     index: pd.Index
     output_names: tuple[str, ...]
-    limited: NDArray[np.bool_]
+    limited: Mask
     measured: Array | None = None
     level: float | None = None
     lower: Array | None = None

@@ -10,10 +10,10 @@ import warnings
 
 import numpy as np
 
-from freerun.arrays import Array, Indices
+from freerun.arrays import Array, Indices, Mask
 from freerun.data.record import Record
 from freerun.diagnosis.glitches import Glitches, find_glitches
-from freerun.diagnosis.regression import Mask, Rows
+from freerun.diagnosis.regression import Rows
 from freerun.engine.segments import Segments
 from freerun.errors import GlitchWarning
 from freerun.models.ensemble import Ensemble

@@ -20,9 +20,8 @@ from typing import Literal
 
 import numpy as np
 
-from freerun.data.record import Array
+from freerun.arrays import Array, Indices
 from freerun.diagnosis.regression import standardised
-from freerun.engine.wiring import Indices
 from freerun.validation.runs import Case
 from freerun.validation.scores import rms
 

@@ -7,15 +7,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from freerun.data.record import Array, Record
+from freerun.arrays import Array, Indices, Mask
+from freerun.data.record import Record
 from freerun.diagnosis.feedback import Feedback, find_feedback
 from freerun.diagnosis.glitches import Glitches, find_glitches
 from freerun.diagnosis.seasons import season
 from freerun.engine.runnable import DIVERGED, LIMITED, Flags
 from freerun.engine.segments import Segments
-from freerun.engine.wiring import Indices
 from freerun.errors import DataError
 from freerun.models import alignment
 from freerun.models.intervals import extrapolation_widths
@@ -28,7 +27,7 @@ _STRETCHES = 12
 
 class Simulation(NamedTuple):
     y: Array  # NaN during a warm-up, infinite from a divergence on
-    limited: NDArray[np.bool_]
+    limited: Mask
 
 
 def marked(y: Array, flags: Flags) -> Array:

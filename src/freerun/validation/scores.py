@@ -10,9 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from freerun.arrays import Array, Indices
 from freerun.capacity import MAX_LAG, whole_number
-from freerun.data.record import Array
-from freerun.engine.wiring import Indices
 from freerun.errors import OptionError
 from freerun.models.model import Model
 from freerun.validation.runs import Case
