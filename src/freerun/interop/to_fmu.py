@@ -10,7 +10,7 @@ from freerun.extras import distinct
 from freerun.interop.common import identifier
 from freerun.interop.fmu_binary import binaries
 from freerun.interop.to_c import c_files, render
-from freerun.models.lowering import scaling
+from freerun.models.ensemble import scaling
 from freerun.models.model import Model
 
 _LOG_CATEGORIES = {"logStatusWarning": "The model reached a limit", "logStatusError": "A call or the simulation failed"}

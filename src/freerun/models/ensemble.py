@@ -71,8 +71,8 @@ class Ensemble:
     @property
     def limits(self) -> Array:
         """The lowest and the highest value that each output can take: shape (2, outputs)."""
-        offset, scale = self.scaling[:, len(self.inputs) :]
-        return np.sort(offset + scale * np.mean([m.limits[:, : len(scale)] for m in self.members], axis=0), axis=0)
+        limits = np.mean([member.limits[:, : len(self.outputs)] for member in self.members], axis=0)
+        return np.sort(unscaled(self, limits, "output"), axis=0)
 
     @cached_property
     def plant(self) -> Self:
@@ -95,7 +95,20 @@ def shares(model: Ensemble) -> Iterator[tuple[Dynamics, range]]:
 
 def scaling(model: Ensemble, role: str) -> Array:
     """The offsets and scales of the inputs or of the outputs."""
-    return np.hsplit(model.scaling, [len(model.inputs)])[role == "output"]
+    n_inputs = len(model.inputs)
+    return model.scaling[:, n_inputs:] if role == "output" else model.scaling[:, :n_inputs]
+
+
+def scaled(model: Ensemble, values: Array, role: str) -> Array:
+    """Convert inputs or outputs from the user's units to those that the members work in."""
+    offset, scale = scaling(model, role)
+    return (values - offset) / scale
+
+
+def unscaled(model: Ensemble, values: Array, role: str) -> Array:
+    """Convert inputs or outputs back to the user's units."""
+    offset, scale = scaling(model, role)
+    return offset + scale * values
 
 
 def plant_state(model: Ensemble, state: Array) -> Array:

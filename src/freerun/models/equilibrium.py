@@ -20,7 +20,7 @@ from freerun.engine.runnable import RUNAWAY
 from freerun.engine.segments import Segments
 from freerun.models.derivatives import Element, Jets, jet
 from freerun.models.dynamics import Dynamics
-from freerun.models.ensemble import Ensemble, scaling, shares
+from freerun.models.ensemble import Ensemble, shares, unscaled
 from freerun.models.equations.integrated import Integrated
 from freerun.models.member import Member
 
@@ -147,8 +147,7 @@ class Balance:
 
     def settled(self, levels: Array) -> Array:
         """Where a long free run from `levels` ends. Integrators and runaway members stay as they were."""
-        offset, scale = scaling(self.model, "input")
-        u = np.tile(offset + scale * levels[self.inputs], (_SETTLING_STEPS, 1))
+        u = np.tile(unscaled(self.model, levels[self.inputs], "input"), (_SETTLING_STEPS, 1))
         unread, segments = np.empty((0, len(self.model.outputs))), Segments.free_run(0, len(u))
         ended = self.levels(self.model.program.run(u, unread, segments, self.state(levels)[None]).states[0])
         ended[: self.shared.stop] = levels[: self.shared.stop]

@@ -15,6 +15,7 @@ from freerun.data.channels import Channels
 from freerun.diagnosis.findings import Finding
 from freerun.errors import FileError, ModelFileError
 from freerun.files import MODEL_FILE, PathLike, replacing
+from freerun.models import ensemble
 from freerun.models.account import Summary, Training
 from freerun.models.checks import frozen
 from freerun.models.dynamics import Dynamics
@@ -63,10 +64,8 @@ def save(model: Model, path: PathLike, *, force: bool = False) -> None:
     """
     check_model(model, "save")
     inputs, outputs = (
-        _Channels(list(side.names), side.named, *scaling.tolist())
-        for side, scaling in zip(
-            (model.inputs, model.outputs), np.hsplit(model.scaling, [len(model.inputs)]), strict=True
-        )
+        _Channels(list(side.names), side.named, *ensemble.scaling(model, role).tolist())
+        for side, role in ((model.inputs, "input"), (model.outputs, "output"))
     )
     content = _File(
         FORMAT, VERSION, model.dt, model.warmup, inputs, outputs,

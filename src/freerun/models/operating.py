@@ -18,7 +18,7 @@ from freerun.errors import OptionError
 from freerun.models.alignment import one_sample
 from freerun.models.checks import frozen
 from freerun.models.derivatives import Jets
-from freerun.models.ensemble import Ensemble, scaling, shares
+from freerun.models.ensemble import Ensemble, scaled, scaling, shares, unscaled
 from freerun.models.equilibrium import Balance
 from freerun.models.lowering import step
 from freerun.models.running import rest_states
@@ -88,7 +88,7 @@ def operating_state(model: Ensemble, u: Array) -> Array:
 
 def _balanced(balance: Balance, u: Array, near: Any) -> Array:
     start = _start(balance, near, u, np.full(len(balance.model.outputs), np.nan))
-    start[balance.inputs] = _scaled(balance.model, u, "input")
+    start[balance.inputs] = scaled(balance.model, u, "input")
     # Unless told where to look, find the equilibrium that the model itself settles in.
     starts = [start, balance.settled(start)]
     reason = "its outputs do not come to rest there"
@@ -108,20 +108,15 @@ def steady_input(model: Ensemble, y: Any, near: Any) -> SteadyState:
         raise OptionError("steady_input needs a value for at least one output")
     if model.bounds is not None and ((y < model.bounds[0]) | (y > model.bounds[1])).any():
         raise OptionError(f"y = {_listed(y)} lies outside the bounds that the model was fitted with")
-    target, (offset, scale) = _scaled(model, y, "output"), scaling(model, "input")
+    target = scaled(model, y, "output")
     reasons = []
     for start in _starts_towards(balance, near, y):
         levels, imbalance = balance.solve(start, target)
-        u = offset + scale * levels[balance.inputs]
+        u = unscaled(model, levels[balance.inputs], "input")
         reasons.append(_objection(balance, levels, u) if imbalance < _TOLERANCE else _miss(balance, y))
         if not reasons[-1]:
             return _found(balance, levels, u)
     raise OptionError(f"found no constant input that holds y = {_listed(y)}: {reasons[0]}")
-
-
-def _scaled(model: Ensemble, values: Array, role: str) -> Array:
-    offset, scale = scaling(model, role)
-    return (values - offset) / scale
 
 
 def _start(balance: Balance, near: Any, u: Array, y: Array) -> Array:
@@ -140,7 +135,7 @@ def _starts_towards(balance: Balance, near: Any, y: Array) -> Iterator[Array]:
     grid = np.linspace(np.full(n_inputs, -1.5), 1.5, _TRIAL_INPUTS)
     spread = [np.zeros(n_inputs), *np.random.default_rng(0).permuted(grid, axis=0)]
     trials = [balance.settled(np.concatenate([u, start[n_inputs:]])) for u in spread]
-    target = _scaled(model, y, "output")
+    target = scaled(model, y, "output")
     trials.sort(key=lambda levels: np.nansum((balance.outputs(levels) - target) ** 2))
     yield from trials[:_TRIED]
 
@@ -181,8 +176,7 @@ def _refuse_drift(balance: Balance, levels: Array, u: Array) -> None:
 
 def _found(balance: Balance, levels: Array, u: Array) -> SteadyState:
     model, state = balance.model, balance.state(levels)
-    offset, scale = scaling(model, "output")
-    y = offset + scale * balance.outputs(levels)
+    y = unscaled(model, balance.outputs(levels), "output")
     return SteadyState(state, u, y if model.bounds is None else y.clip(*model.bounds), _is_stable(model, state, u))
 
 

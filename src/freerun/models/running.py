@@ -13,7 +13,7 @@ from freerun.arrays import Array, Indices
 from freerun.engine.runnable import DIVERGED, Flags, Run
 from freerun.engine.segments import Segments
 from freerun.errors import DivergenceError, LimitWarning
-from freerun.models.ensemble import Ensemble
+from freerun.models.ensemble import Ensemble, scaled
 
 _TRACED_NUMBERS = 2**20  # states are traced in stretches of about this size
 
@@ -34,8 +34,7 @@ def latest_measured_rows(y: Array) -> Indices:
 
 def rest_states(model: Ensemble, u: Array, y: Array) -> Array:
     """A state for each row of `u` and `y`. NaN in `y` stands for the training mean."""
-    scaled = (np.concatenate([u, y], axis=1) - model.scaling[0]) / model.scaling[1]
-    u, y = scaled[:, : u.shape[1]], scaled[:, u.shape[1] :]
+    u, y = scaled(model, u, "input"), scaled(model, y, "output")
     return np.concatenate([member.at_rest(u, y) for member in model.members], axis=1)
 
 

@@ -15,7 +15,7 @@ from freerun.errors import OptionError
 from freerun.models.model import Model
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.constraints import GainBounds
-from freerun.training.search.probes import respond
+from freerun.training.search.probes import plant_response
 
 _SETTLING = 8  # time constants
 _POINTS, _LINES = 36, 6  # in all, and with several inputs
@@ -97,7 +97,7 @@ def about_gains(gains: Any, model: Model, data: Dataset) -> Iterator[Finding]:
     assert model.training is not None
     for bounds in gain_bounds(gains, data, 3 * model.training.time_constant, 2 * _POINTS):
         inputs = np.repeat(bounds.levels.reshape(-1, 1, len(data.inputs)), bounds.settling, axis=1)
-        steady = np.mean([respond(member.plant, inputs)[0][:, -1, bounds.output] for member in model.members], axis=0)
+        steady = plant_response(model, inputs)[:, -1, bounds.output]
         slopes = bounds.slopes(steady)
         if slopes.min() < bounds.lower - _TOLERANCE or slopes.max() > bounds.upper + _TOLERANCE:
             cause, effect = data.inputs.names[bounds.input], data.outputs.names[bounds.output]

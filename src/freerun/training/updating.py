@@ -14,15 +14,20 @@ from freerun.data.record import Record
 from freerun.diagnosis.findings import Finding
 from freerun.errors import DivergenceError, FreerunWarning
 from freerun.models import alignment
+from freerun.models.ensemble import scaled, scaling, unscaled
 from freerun.models.intervals import lingering
 from freerun.models.model import Model
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.constraints import Anchor
-from freerun.training.search.probes import respond
+from freerun.training.search.probes import plant_response
 
 _RUNS = 12
 _CLEAR_OF_THE_LOG = 0.1  # of an input's range; in between, a model has room to pass from the new to the old
 _ANOTHER_UNIT = 3.0  # a ratio of spreads that no wear explains
+_COMPARED_ROWS = 20_000  # of a log, that are searched for a change of unit
+_FEWEST_COMPARED = 10
+_MOVES_WITH = 0.5  # a correlation; below it, the ratio of spreads says nothing of the unit
+_SCORED_ROWS = 100_000
 
 
 def aligned(record: Record, model: Model) -> Record:
@@ -38,30 +43,33 @@ def in_the_units_of(record: Record, model: Model) -> Model:
 
     Such an output, which lies wholly elsewhere than the model's response and yet moves with it, is moved there.
     """
-    u, y = (part[: record.spans[0][1]] for part in (record.u, record.y))
-    offset, scale = model.scaling[:, len(model.inputs) :]
-    scaled = (u[None, :20_000] - model.scaling[0, : u.shape[1]]) / model.scaling[1, : u.shape[1]]
-    response = offset + scale * np.mean([respond(member.plant, scaled)[0][0] for member in model.members], axis=0)
-    maps = np.array([_unit_map(*pair) for pair in zip(response.T, y[:20_000].T, strict=True)]).T
-    maps[:, list(model.members[0].integrating)] = [[0.0], [1.0]]
-    if not u.shape[1] or not (maps != [[0.0], [1.0]]).any():
+    if not len(model.inputs):
         return model
-    scaling = model.scaling.copy()
-    scaling[:, len(model.inputs) :] = maps[0] + maps[1] * offset, maps[1] * scale
-    return replace(model, scaling=scaling, training=None, baseline=None, replicates=(), bounds=None)
+    rows = min(record.spans[0][1], _COMPARED_ROWS)
+    u, y = scaled(model, record.u[:rows], "input"), record.y[:rows]
+    response = unscaled(model, plant_response(model, u[None])[0], "output")
+    shift, factor = np.array([_unit_map(*pair) for pair in zip(response.T, y.T, strict=True)]).T
+    integrating = list(model.members[0].integrating)
+    shift[integrating], factor[integrating] = 0.0, 1.0
+    if (shift == 0).all() and (factor == 1).all():
+        return model
+    offset, scale = scaling(model, "output")
+    moved = np.hstack([scaling(model, "input"), [shift + factor * offset, factor * scale]])
+    return replace(model, scaling=moved, training=None, baseline=None, replicates=(), bounds=None)
 
 
 def _unit_map(response: Array, measured: Array) -> tuple[float, float]:
     """The shift and the factor from a response to the measurements."""
     settled = np.flatnonzero(np.isfinite(response + measured))
     response, measured = (each[settled[len(settled) // 2 :]] for each in (response, measured))
-    if len(response) < 10 or not response.std() or not measured.std():
+    if len(response) < _FEWEST_COMPARED or not response.std() or not measured.std():
         return 0.0, 1.0
     factor = measured.std() / response.std()
-    if np.corrcoef(response, measured)[0, 1] < 0.5 or 1 / _ANOTHER_UNIT < factor < _ANOTHER_UNIT:
+    if np.corrcoef(response, measured)[0, 1] < _MOVES_WITH or 1 / _ANOTHER_UNIT < factor < _ANOTHER_UNIT:
         factor = 1.0
     shift = measured.mean() - factor * response.mean()
-    return (shift, factor) if factor != 1 or abs(shift) > 2 * np.ptp(response) + 2 * np.ptp(measured) else (0.0, 1.0)
+    lies_elsewhere = abs(shift) > 2 * np.ptp(response) + 2 * np.ptp(measured)
+    return (shift, factor) if factor != 1 or lies_elsewhere else (0.0, 1.0)
 
 
 def dataset_for(record: Record, model: Model) -> Dataset:
@@ -91,8 +99,7 @@ def anchor_for(model: Model, data: Dataset) -> Anchor | None:
     is_clear = np.array([lingering(run.max(axis=1).clip(0), min(memory, steps)) for run in outside]) > _CLEAR_OF_THE_LOG
     if not is_clear.any():
         return None
-    responses = np.mean([respond(member.plant, inputs)[0] for member in model.members], axis=0)
-    return Anchor(inputs, np.where(is_clear[:, :, None], responses, np.nan))
+    return Anchor(inputs, np.where(is_clear[:, :, None], plant_response(model, inputs), np.nan))
 
 
 def with_its_past(new: Model, old: Model, record: Record, anchor: Anchor | None) -> Model:
@@ -115,18 +122,17 @@ def _changes(new: Model, old: Model, record: Record, anchor: Anchor | None) -> F
     moves = (f"{name} from {b:.3g} to {a:.3g}" for name, b, a in zip(new.output_names, before, after, strict=True))
     text = f"The update took the free run's error on the new log for {', for '.join(moves)}."
     if anchor:
-        responses = np.mean([respond(member.plant, anchor.inputs)[0] for member in new.members], axis=0)
-        moved = np.sqrt(np.nanmean((responses - anchor.responses) ** 2))
+        moved = np.sqrt(np.nanmean((plant_response(new, anchor.inputs) - anchor.responses) ** 2))
         text += f" Outside that log's range the responses moved by {moved:.1%} of the outputs' spread."
     return Finding("updated", "note", text)
 
 
 def _errors(model: Model, record: Record, warmup: int) -> Array:
     first, end = max(record.spans, key=lambda span: span[1] - span[0])
-    part = record[first : min(end, first + 100_000)]
+    part = record[first : min(end, first + _SCORED_ROWS)]
     with warnings.catch_warnings(action="ignore", category=FreerunWarning):
         try:
-            misses = model.simulate(part, min(warmup, len(part) // 2)).y - part.y
+            errors = model.simulate(part, min(warmup, len(part) // 2)).y - part.y
         except DivergenceError:
             return np.full(len(model.outputs), np.inf)
-    return np.sqrt(np.nansum(misses**2, axis=0) / np.isfinite(misses).sum(axis=0).clip(1))
+    return np.sqrt(np.nansum(errors**2, axis=0) / np.isfinite(errors).sum(axis=0).clip(1))

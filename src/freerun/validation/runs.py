@@ -17,6 +17,7 @@ from freerun.engine.runnable import DIVERGED, LIMITED, Flags
 from freerun.engine.segments import Segments
 from freerun.errors import DataError
 from freerun.models import alignment
+from freerun.models.ensemble import scaling
 from freerun.models.intervals import extrapolation_widths
 from freerun.models.model import Model
 from freerun.models.running import forecast_paths, free_run, latest_measured_rows
@@ -188,7 +189,7 @@ class Case:
         """The last measurement before each origin in its experiment, or else the training mean."""
         rows = np.where(origins[:, None] > 0, self._latest_rows[origins - 1], -1)
         known = rows >= self._span_of(origins)[:, :1]
-        mean = self.model.scaling[0, self.u.shape[1] :]
+        mean = scaling(self.model, "output")[0]
         return np.where(known, np.take_along_axis(self.y, rows, axis=0), mean)
 
     def seasons_before(self, origins: Indices, ages: Indices) -> Array | None:

@@ -7,6 +7,7 @@ import numpy as np
 from freerun.arrays import Array
 from freerun.engine.runnable import Flags
 from freerun.models.dynamics import Dynamics
+from freerun.models.ensemble import Ensemble
 from freerun.training.dataset import Dataset
 
 _UPSET = 400  # samples for which a perturbation lasts
@@ -21,6 +22,11 @@ def respond(member: Dynamics, inputs: Array, levels: Array | None = None) -> tup
     levels = np.zeros((1, member.n_outputs)) if levels is None else levels
     states = member.at_rest(np.zeros((len(levels), n_inputs)), levels)
     return member.program.run_many(inputs.reshape(runs * steps, n_inputs), np.arange(runs) * steps, states, steps)
+
+
+def plant_response(model: Ensemble, inputs: Array) -> Array:
+    """Average the members' responses, without their disturbances. Inputs and outputs are scaled."""
+    return np.mean([respond(member.plant, inputs)[0] for member in model.members], axis=0)
 
 
 def shuffled_inputs(data: Dataset, runs: int, steps: int) -> Array:
