@@ -55,12 +55,8 @@ def calibration(checks: Sequence[Check], final: Ensemble, scale: Array) -> Calib
     if not horizons:
         return None
     table, member = np.array(widths) * np.abs(scale), final.members[0]
-    growth = [
-        _growth(
-            horizons, table[:, _LEVELS.index(0.9), output], output in member.integrating, member.plant is not member
-        )
-        for output in range(len(scale))
-    ]
+    disturbed, by_output = member.plant is not member, table[:, _LEVELS.index(0.9)].T
+    growth = [_growth(horizons, own, output in member.integrating, disturbed) for output, own in enumerate(by_output)]
     return Calibration(tuple(horizons), _LEVELS, tuple(tuple(map(tuple, w)) for w in table.tolist()), tuple(growth))
 
 

@@ -13,6 +13,8 @@ from freerun.engine.wiring import Tap
 from freerun.errors import DataError
 
 MOST_ROWS = 2_000_000  # a longer log is represented by evenly spread stretches
+_SHORTEST_STRETCH, _MOST_STRETCHES = 2500, 40  # of a thinned log: rows, and how many
+_FEW_TIME_CONSTANTS = 10
 _SAMPLE_ROWS = 20_000  # enough for any regression
 _LEVELLED_FROM = 60  # rows; the mean of a shorter span is mostly the plant's own transient
 _REST = 40  # rows
@@ -114,11 +116,11 @@ class Dataset:
 
     def spans_few(self, time_constant: float) -> bool:
         """Whether the log is short for a plant this slow, however many samples it has."""
-        return self.n_rows < 10 * time_constant
+        return self.n_rows < _FEW_TIME_CONSTANTS * time_constant
 
     def thinned(self, rows: int, lag: int = 0) -> Dataset:
         """About this many rows, in evenly spread stretches that are long enough to run freely in with this lag."""
-        return replace(self, spans=_thinned(self.spans, max(rows, 4 * lag), max(2500, 4 * lag)))
+        return replace(self, spans=_thinned(self.spans, max(rows, 4 * lag), max(_SHORTEST_STRETCH, 4 * lag)))
 
     def sample(self, lag: int = 0, rows: int = _SAMPLE_ROWS) -> Dataset:
         """A compact part for regressions, with straight lines across the gaps in y. No loss is taken on it."""
@@ -154,7 +156,7 @@ class Dataset:
 def scaled_signals(record: Record, scaling: Array) -> tuple[Array, Array, Indices]:
     u, y, spans = record.u, record.y, _measured_spans(record)
     if len(record) > MOST_ROWS:
-        spans = _thinned(spans, MOST_ROWS, 2500)
+        spans = _thinned(spans, MOST_ROWS, _SHORTEST_STRETCH)
         u, y, spans = u[rows_of(spans)], y[rows_of(spans)], _packed(spans)
     return _scaled(u, scaling[:, : u.shape[1]]), _scaled(y, scaling[:, u.shape[1] :]), spans
 
@@ -163,7 +165,7 @@ def _thinned(spans: Indices, rows: int, shortest: int) -> Indices:
     total = int(np.diff(spans).sum())
     if rows >= total:
         return spans
-    count = int(np.clip(rows // shortest, 1, 40))
+    count = int(np.clip(rows // shortest, 1, _MOST_STRETCHES))
     starts = ((np.arange(count) + 0.5) * total / count - rows / count / 2).astype(np.int64)
     return intersect(spans, np.column_stack([starts, starts + rows // count]))[0]
 

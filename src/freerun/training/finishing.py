@@ -48,7 +48,8 @@ def finish(selection: Selection, pool: Pool, task: Task, work: float) -> Finishe
     candidates = [candidates[at] for at in kept]
     if len(pool.folds) >= _PARTS:
         replicates = [tuple(member.plant for member in group) for group in by_fold]
-        for trial in list(filter(pool.is_sound, selection.rival.trials.values()))[::2] if selection.rival else ():
+        rivals = list(filter(pool.is_sound, selection.rival.trials.values())) if selection.rival else []
+        for trial in rivals[::2]:
             replicates[trial.fold] = (trial.candidate.member,)
     else:
         replicates = _jackknifed(candidates[0], pool, task, work / 2) if work else []
@@ -88,6 +89,6 @@ def _trained_on(candidate: Candidate, data: Dataset, task: Task, iterations: int
 
 
 def _deployed(candidate: Candidate, data: Dataset, task: Task) -> Dynamics:
-    return candidate.form.deployed(
-        candidate, data, replace(task, disturbance=task.disturbance and offset_free(task.disturbance))
-    )
+    if task.disturbance:
+        task = replace(task, disturbance=offset_free(task.disturbance))
+    return candidate.form.deployed(candidate, data, task)

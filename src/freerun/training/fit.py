@@ -97,7 +97,7 @@ def _fit(
     log = Log.of(updating.aligned(record, old) if old else record, options.closed_loop)
     if old and isinstance(old.members[0], Member):
         structure = old = updating.in_the_units_of(log.record, old)
-    bounds = output_bounds(options.bounds, log.record.outputs) if options.bounds is not None or not old else old.bounds
+    bounds = old.bounds if old and options.bounds is None else output_bounds(options.bounds, log.record.outputs)
     plan = plan_for(log, structure, options, clock)
     bar.finished("preparation")
 

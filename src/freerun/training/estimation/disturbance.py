@@ -180,9 +180,8 @@ def offset_free(disturbance: Disturbance) -> Disturbance:
 
     What is added has at most half the disturbance's own power, at any frequency above that of `_FORGETTING`.
     """
-    transitions, processes, initials = (
-        getattr(disturbance, name).copy() for name in ("transition", "process", "initial")
-    )
+    transitions, processes = disturbance.transition.copy(), disturbance.process.copy()
+    initials = disturbance.initial.copy()
     shifts, identity = np.exp(1j * np.geomspace(1 / _FORGETTING, np.pi, 12)), np.eye(disturbance.order)
     for transition, process, initial, sensor in zip(transitions, processes, initials, disturbance.sensor, strict=True):
         has_rate = disturbance.order > 1 and transition[0, 1] == 1

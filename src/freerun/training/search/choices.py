@@ -66,8 +66,9 @@ class Networks:
         return wire(choice.family(**fields), self.data.inputs, self.data.outputs, choice.integrating)
 
     def smallest(self) -> Wiring:
-        prompt = self.screening.delays[-1]
-        return self.wiring(Choice(type(self.structure or NARX()), 1, prompt, input_order=1))
+        family = type(self.structure) if self.structure else NARX
+        shortest_delays = self.screening.delays[-1]
+        return self.wiring(Choice(family, 1, shortest_delays, input_order=1))
 
     def integrating_sets(self, task: Task) -> list[Outputs]:
         """Those that the user's structure can express."""

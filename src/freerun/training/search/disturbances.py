@@ -87,9 +87,8 @@ def _unexplained_by(candidate: Candidate, pool: Pool) -> Disturbance | None:
         own = cells.outputs == output
         columns = np.column_stack([filtered, np.ones(len(rows))]).cumsum(axis=0) if output in integrating else filtered
         response = data.y[cells.rows[own], output] - errors[own]
-        regressors.append(
-            np.column_stack([columns[np.searchsorted(rows, cells.rows[own])], *[response] * bool(filtered.size)])
-        )
+        columns = columns[np.searchsorted(rows, cells.rows[own])]
+        regressors.append(np.column_stack([columns, response]) if filtered.size else columns)
     return fit_disturbance(errors, cells, regressors, integrating, several=len(data.spans) > 1)
 
 

@@ -16,7 +16,7 @@ from freerun.training.search.scoring import Score, is_better
 from freerun.training.search.trials import Pool
 
 MOST_MEMBERS = 4  # each costs as much in every simulation, control step and line of C
-_OF_SCATTER = 0.2  # a miss this much smaller than a member's own adds 2% to an error of that size
+_OF_SCATTER = 0.2  # a deviation this much smaller than a member's own adds 2% to an error of that size
 _OF_ERROR = 0.05  # and one this much smaller than the held-out error is lost in that
 
 
@@ -47,9 +47,10 @@ def fewest_alike(responses: Array, error: float, most: int = MOST_MEMBERS) -> tu
     count = len(responses)
     if count < 3 and most == 1:  # two cannot outvote each other
         return (0,)
-    consensus = np.sort(responses, axis=0)[(count + 1) // 4 : count - (count + 1) // 4].mean(axis=0)
-    misses = responses - consensus
-    products = misses @ misses.T / misses.shape[1]
+    trimmed = (count + 1) // 4
+    consensus = np.sort(responses, axis=0)[trimmed : count - trimmed].mean(axis=0)
+    deviations = responses - consensus
+    products = deviations @ deviations.T / deviations.shape[1]
     tolerance = max(_OF_SCATTER * np.sqrt(np.median(products.diagonal())), _OF_ERROR * error)
     for size in range(1, min(count, most) + 1):
         sets = np.array(list(combinations(range(count), size)))

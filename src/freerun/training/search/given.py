@@ -52,7 +52,7 @@ class GivenStructure(Space):
 
     @property
     def rounds(self) -> list[Round]:
-        return [self._more_cautious]
+        return [self._more_regularised]
 
     def allows(self, recipe: Recipe) -> bool:
         return recipe in self._starts
@@ -73,7 +73,8 @@ class GivenStructure(Space):
         members, tried = exactly(pool, entries, winner, self._size), sum(len(e.trials) for e in pool.of(self._starts))
         reason = f"The structure was given: {winner.recipe.title}."
         if tried > len(members) and not winner.recipe.linear:
-            reason += f" Of {tried} starts, the best {'is' if len(members) == 1 else f'{len(members)} are'} kept."
+            kept = "the best is" if len(members) == 1 else f"the best {len(members)} are"
+            reason += f" Of {tried} starts, {kept} kept."
         if self._size > 1 or winner.recipe.linear:
             return Selection(members, winner, reason)
         # Starts that fit alike can differ widely on new inputs, and the one in the middle is the safest.
@@ -86,7 +87,7 @@ class GivenStructure(Space):
         self._starts.append(recipe)
         return recipe
 
-    def _more_cautious(self, pool: Pool) -> Iterator[Recipe]:
+    def _more_regularised(self, pool: Pool) -> Iterator[Recipe]:
         entries = pool.of(self._starts)
         if not pool.task.max_iterations and not best_sound(pool, entries):
             integrating = best_first(pool, entries)[0].recipe.integrating

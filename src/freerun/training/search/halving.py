@@ -5,17 +5,17 @@ Each round of proposals, and then each rung, may spend an equal share of what th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
 
 from freerun.training.estimation.candidate import Recipe
 from freerun.training.runtime.budget import Stage, affordable, work_of
 from freerun.training.search.space import Space
-from freerun.training.search.trials import Entry, Job, Pool
+from freerun.training.search.trials import Entry, Job, Pool, Trial
 
 _RUNGS, _RUNGS_WITH_FOLDS = (8, 4, 2), (5,)  # how many go on, in each fold
 _FIRST_TRAININGS, _FIRST_TRAININGS_OF_A_SLOW_PLANT = 150, 30  # that a search's budget pays for, at least
 _CURRICULUM_ITERATIONS, _FIRST_ITERATIONS, _LINEAR_ITERATIONS = 36, 30, 20
+_PLANNED_ITERATIONS = 55  # what a first training is taken to need, when its rows are chosen
 _LATER_ITERATIONS = (30, 100)
 MEASUREMENTS_PER_WEIGHT = 2.25
 _FEWEST_PER_ROUND = 4
@@ -30,7 +30,7 @@ def first_stages(recipe: Recipe, pool: Pool) -> list[Stage]:
     slow = pool.data.spans_few(pool.task.time_constant)
     work = pool.budget / (_FIRST_TRAININGS_OF_A_SLOW_PLANT if slow else _FIRST_TRAININGS)
     early, last = recipe.curriculum, _LINEAR_ITERATIONS if recipe.linear else _FIRST_ITERATIONS
-    rows = affordable(recipe, None, pool.rows, work, (55, 55)).rows
+    rows = affordable(recipe, None, pool.rows, work, (_PLANNED_ITERATIONS,) * 2).rows
     stages = [Stage(horizon, rows, _CURRICULUM_ITERATIONS // (len(early) + 1)) for horizon in early]
     return [*stages, Stage(pool.task.horizon, rows, last)]
 
@@ -43,19 +43,28 @@ def run_pilots(space: Space, pool: Pool) -> None:
 
 
 def successive_halving(space: Space, pool: Pool) -> None:
-    def contenders() -> list[Entry]:
-        allowed = [entry for recipe, entry in pool.entries.items() if space.allows(recipe) and not recipe.closed_form]
-        return [entry for entry in allowed if not entry.recipe.linear] or allowed
+    has_folds = len(pool.folds) > 1
+    rounds, rungs = space.rounds, _RUNGS_WITH_FOLDS if has_folds else _RUNGS
+    shares = _equal_shares(pool, len(rounds) + int(has_folds) + len(rungs))
+    for propose in rounds:
+        share = next(shares)
+        screen(pool, propose(pool), share)
+    if has_folds:
+        cross_validate(pool, _contenders(space, pool), next(shares))
+    for count in rungs:
+        promote(pool, _contenders(space, pool), count, next(shares))
 
-    steps: list[Callable[[float], None]] = [
-        partial(lambda propose, share: screen(pool, propose(pool), share), propose) for propose in space.rounds
-    ]
-    if len(pool.folds) > 1:
-        steps.append(lambda share: cross_validate(pool, contenders(), share))
-    for count in _RUNGS if len(pool.folds) == 1 else _RUNGS_WITH_FOLDS:
-        steps.append(partial(lambda count, share: promote(pool, contenders(), count, share), count))
-    for done, step in enumerate(steps):
-        step(max(pool.budget - pool.spent, 0.0) / pool.task.cost / (len(steps) - done))
+
+def _equal_shares(pool: Pool, steps: int) -> Iterator[float]:
+    """Each share is worked out when it is asked for, from what is left by then."""
+    for steps_left in range(steps, 0, -1):
+        yield max(pool.budget - pool.spent, 0.0) / pool.task.cost / steps_left
+
+
+def _contenders(space: Space, pool: Pool) -> list[Entry]:
+    """Linear models only go on training if there is no network."""
+    allowed = [entry for recipe, entry in pool.entries.items() if space.allows(recipe) and not recipe.closed_form]
+    return [entry for entry in allowed if not entry.recipe.linear] or allowed
 
 
 def screen(pool: Pool, recipes: Iterable[Recipe], share: float) -> None:
@@ -67,11 +76,8 @@ def screen(pool: Pool, recipes: Iterable[Recipe], share: float) -> None:
         folds = pool.fold_numbers if recipe.linear else [len(jobs) % len(pool.folds)]
         work = len(folds) * work_of(recipe, stages)
         is_new = recipe not in jobs and recipe not in pool.entries
-        if (
-            is_new
-            and work <= min(left, share / _FEWEST_PER_ROUND)
-            and pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT)
-        ):
+        is_affordable = work <= min(left, share / _FEWEST_PER_ROUND)
+        if is_new and is_affordable and pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT):
             jobs[recipe] = [Job(recipe, fold, stages) for fold in folds]
             left -= work
         elif (passed_over := passed_over + 1) > _MOST_PASSED_OVER + len(jobs):
@@ -95,14 +101,15 @@ def cross_validate(pool: Pool, entries: Sequence[Entry], share: float) -> None:
 def promote(pool: Pool, entries: Sequence[Entry], count: int, share: float) -> None:
     """The best `count` of each fold get more rows and more iterations, unless they have nothing left to gain."""
     leaders = [trial for fold in pool.fold_numbers for trial in pool.ranked(entries, fold)[:count]]
-    unfinished = [
-        t
-        for t in leaders
-        if t.candidate.stop_reason == "iteration limit" or t.candidate.rows < pool.folds[t.fold].train.n_rows
-    ]
+    unfinished = [trial for trial in leaders if _can_gain(trial, pool)]
     work, task = share / max(len(unfinished), 1), pool.task
     iterations = _LATER_ITERATIONS[0], max(round(_LATER_ITERATIONS[1] * task.effort), _LATER_ITERATIONS[0])
     jobs = [
         Job(t.recipe, t.fold, [affordable(t.recipe, task.horizon, pool.rows, work, iterations)]) for t in unfinished
     ]
     pool.run([job for job in jobs if work_of(job.recipe, job.stages) <= pool.budget])
+
+
+def _can_gain(trial: Trial, pool: Pool) -> bool:
+    candidate = trial.candidate
+    return candidate.stop_reason == "iteration limit" or candidate.rows < pool.folds[trial.fold].train.n_rows

@@ -35,7 +35,7 @@ class OpenSpace(Space):
 
     def __init__(self, networks: Networks) -> None:
         self._networks, self._random = networks, np.random.default_rng(networks.seed)
-        self._hidden = getattr(networks.structure, "hidden", None)
+        self._hidden = networks.structure.hidden if networks.structure else None
         self._choices: dict[Recipe, Choice] = {}
         self._allowed: set[Recipe] = set()
         self._affine = False
@@ -71,17 +71,15 @@ class OpenSpace(Space):
         shapes: list[Nonlinearity] = ["feedback", "anywhere"] if pool.task.controlled else ["anywhere"]
         shaped = (replace(choice, nonlinearity=shape) for choice in choices for shape in shapes)
         recipes = list(dict.fromkeys(self._proposed(shaped, pool)))
-        owed = recipes[:1] if networks.structure or networks.screening.integrating or pool.task.needs_training else []
+        is_one_owed = networks.structure or networks.screening.integrating or pool.task.needs_training
+        owed = recipes[:1] if is_one_owed else []
         fitting = [recipe for recipe in recipes if pool.has_data_for(recipe, MEASUREMENTS_PER_WEIGHT)]
         most = _PILOT_SHARE * pool.budget / len(pool.folds)
-        return (
-            [recipe for recipe in fitting if work_of(recipe, first_stages(recipe, pool)) <= most] or fitting[:1] or owed
-        )
+        affordable = [recipe for recipe in fitting if work_of(recipe, first_stages(recipe, pool)) <= most]
+        return affordable or fitting[:1] or owed
 
     def select(self, pool: Pool, size: int | None) -> Selection:
-        while (
-            size and (missing := size - sum(1 if e.recipe.linear else len(e.trials) for e in self._eligible(pool))) > 0
-        ):
+        while size and (missing := size - self._available_members(pool)) > 0:
             if not self._top_up(pool, missing):
                 break
         selection = choose(pool, self._eligible(pool), size)
@@ -89,6 +87,10 @@ class OpenSpace(Space):
             others = (trial for trial in pool.in_turns(self._eligible(pool)) if trial not in selection.members)
             selection = replace(selection, members=[*selection.members, *others][:size])
         return replace(selection, reason=f"{len(pool.entries)} candidates were tried. {selection.reason}")
+
+    def _available_members(self, pool: Pool) -> int:
+        """A linear model's trials all end up alike, so they count as one."""
+        return sum(1 if entry.recipe.linear else len(entry.trials) for entry in self._eligible(pool))
 
     def _eligible(self, pool: Pool) -> list[Entry]:
         """A regression can neither keep to a constraint nor allow for a disturbance."""

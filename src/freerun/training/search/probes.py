@@ -14,6 +14,7 @@ _UPSET = 400  # samples for which a perturbation lasts
 _HOLDS = (1, 3, 12, 50, _UPSET, _UPSET, _UPSET)
 _RECOVERY = 8  # time constants
 _LASTING = 0.25  # of an output's range; friction and backlash leave less than this behind
+_STILL_FADING = 0.9  # of the gap halfway through the recovery
 
 
 def respond(member: Dynamics, inputs: Array, levels: Array | None = None) -> tuple[Array, Flags]:
@@ -67,4 +68,4 @@ class Perturbations:
             sizes[output] = np.ptp(outputs[0, 0, :, output]) + 1e-12
         gaps = np.abs(outputs - outputs[:, :1])
         halfway, last = (gaps[:, :, end - late : end].mean(axis=2) for end in (self._steps // 2, self._steps))
-        return bool(((last < _LASTING * sizes) | (last < 0.9 * halfway)).all())
+        return bool(((last < _LASTING * sizes) | (last < _STILL_FADING * halfway)).all())

@@ -19,6 +19,7 @@ Outputs = tuple[int, ...]
 _ROWS = 12_000
 _MAY_INTEGRATE, _SEEMS_TO_INTEGRATE = 0.15, 0.5  # slowest time constant, over the length of an experiment
 _VERY_SLOW = 2000  # samples: a time constant this long seems to integrate in any log
+_UNSTABLE = 1.005  # a pole's radius; an integrator's estimate can lie a little above 1
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def time_constants(feedback: Array) -> Array:
 
 
 def seems_unstable(feedback: Array) -> bool:
-    return any(np.abs(np.roots(np.r_[1.0, -weights])).max(initial=0) > 1.005 for weights in feedback)
+    return any(np.abs(np.roots(np.r_[1.0, -weights])).max(initial=0) > _UNSTABLE for weights in feedback)
 
 
 def response_times(member: Dynamics, data: Dataset) -> Array:
