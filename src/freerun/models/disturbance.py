@@ -48,12 +48,6 @@ class Disturbance:
     def order(self) -> int:
         return self.transition.shape[1]
 
-    @property
-    def joint_transition(self) -> Array:
-        """It acts on the states of all outputs, end to end."""
-        size = self.n_outputs * self.order
-        return np.einsum("ab,aij->aibj", np.eye(self.n_outputs), self.transition).reshape(size, size)
-
     @cached_property
     def steady_gains(self) -> Array:
         """What an innovation adds to its output's states after a long history: (outputs, order)."""

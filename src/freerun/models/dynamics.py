@@ -6,6 +6,7 @@ from typing import Protocol, Self
 from freerun.arrays import Array
 from freerun.data.channels import Channels
 from freerun.engine.runnable import Runnable
+from freerun.models.disturbance import Disturbance
 from freerun.models.operations import Operations, Vector
 
 
@@ -49,6 +50,9 @@ class Dynamics(Protocol):
     @property
     def direct_inputs(self) -> frozenset[int]:
         """The inputs that can reach an output within the same sample."""
+
+    @property
+    def disturbance(self) -> Disturbance | None: ...
 
     @property
     def plant(self) -> Self:

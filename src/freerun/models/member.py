@@ -13,7 +13,7 @@ from freerun.arrays import Array
 from freerun.data.channels import Channels
 from freerun.data.record import as_numbers
 from freerun.engine.program import Network, Program, no_limits
-from freerun.engine.wiring import Parts, Source, Wiring
+from freerun.engine.wiring import Parts, Wiring
 from freerun.errors import OptionError
 from freerun.models import network_lowering
 from freerun.models.checks import frozen
@@ -135,11 +135,6 @@ class Member:
 
     def details(self, inputs: Channels, outputs: Channels) -> list[str]:
         return [f"taps: {tap_names(self.wiring, inputs, outputs)}"]
-
-    @property
-    def computed_lines(self) -> list[tuple[Source, int]]:
-        """The signals that the network gives, in its order: the outputs and then the hidden states."""
-        return list(self.wiring.lines)[: self.wiring.n_computed]
 
     def at_rest(self, u: Array, y: Array) -> Array:
         y = np.nan_to_num(y)

@@ -258,19 +258,20 @@ class Model(Ensemble):
 
     def __repr__(self) -> str:
         best = self.members[0]
-        kind = best.describe()
+        kind, size = best.describe(), f"{self.n_parameters:,} weights"
         if len(self.members) > 1:
             kind = f"average of {len(self.members)} models, the first of them a {kind}"
+            size += " in all"
         rate = "unknown" if self.dt is None else f"{self.dt:g} s"
         lines = [
-            f"{kind[0].upper()}{kind[1:]} ({self.n_parameters:,} weights{' in all' * (len(self.members) > 1)})",
+            f"{kind[0].upper()}{kind[1:]} ({size})",
             f"  outputs: {', '.join(self.output_names)}",
             *(f"  {line}" for line in best.details(self.inputs, self.outputs)),
             f"  sample time: {rate}; warm-up: {self.warmup} samples",
         ]
         if self.integrating:
             lines.append(f"  integrating: {', '.join(self.integrating)}")
-        if self.plant is not self and getattr(best, "disturbance", None):
+        if best.disturbance:
             lines.append("  with a disturbance model: a warm-up takes up offsets, drift and loads")
         for name, (lower, upper) in zip(self.output_names, self.limits.T, strict=True):
             if np.isfinite(upper):
