@@ -14,7 +14,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import maximum_filter1d, minimum_filter1d, uniform_filter1d
-from scipy.optimize import nnls
 
 from freerun.arrays import Array, Mask
 from freerun.diagnosis.regression import (
@@ -29,6 +28,7 @@ from freerun.diagnosis.regression import (
 
 _SUSPECT, _FAR, _FAR_IF_RARE = 4.0, 5.0, 8.0  # spreads of the predictor's errors
 _LARGEST = 20.0  # spreads: outliers must not pass for the effect of a move
+_LARGEST_SHARE = 0.3  # of the output's spread: the same, where the predictor's errors are tiny
 _RARE = 0.003  # of the rows
 _ONE_SIDED = 3.0  # at the end of a stretch a real jump looks like an outlier, so it must be this many times farther
 _ORDER, _INPUT_LAGS, _COLUMNS, _ROWS = 6, 10, 48, 2000
@@ -74,8 +74,8 @@ def find_outliers(y: Array, u: Array, firsts: Rows, first_lags: Rows, resolution
         if not (suspects & ~left_out).any():
             break
         spreads = spread + _excess_after_moves(series, errors, spread)
-        left_out, misses = _confirmed(polynomial, errors, series, left_out | suspects, spreads, _FAR)
-        cleaned = series.y - misses
+        left_out, deviations = _confirmed(polynomial, errors, series, left_out | suspects, spreads, _FAR)
+        cleaned = series.y - deviations
     if 0 < left_out.sum() < _RARE * known.sum():  # so few are as likely to be the noise's own tail
         left_out = _confirmed(polynomial, errors, series, left_out, spreads, _FAR_IF_RARE)[0]
     return left_out[~series.padding]
@@ -124,12 +124,13 @@ def _predictor(series: _Series, cleaned: Array, left_out: Mask) -> tuple[Array, 
 
 def _excess_after_moves(series: _Series, errors: Array, spread: float) -> Array:
     """For each row, how much larger than usual its error is expected to be, given the latest moves of the inputs."""
+    from scipy.optimize import nnls  # slow to import, and most runs of a model never come here
+
     free = series.u[:, series.first_lags == 0]  # a controller's moves follow an outlier
     moves = np.sqrt(np.abs(np.diff(free, axis=0, prepend=free[:1]))) * ~series.padding[:, None]
     rows = sampled(np.flatnonzero(~series.padding & ~series.missing), _ROWS)
     features = with_constant(lagged(moves, rows, range(_INPUT_LAGS)))
-    # Outliers must not pass for the effect of a move.
-    largest = max(20 * spread, 0.3 * series.spread)
+    largest = max(_LARGEST * spread, _LARGEST_SHARE * series.spread)
     gains = nnls(features, np.minimum(np.abs(errors[rows]), largest))[0][:-1]
     excess = np.zeros(len(errors))
     for move, own in zip(moves.T, gains.reshape(_INPUT_LAGS, -1).T, strict=True):
@@ -141,9 +142,9 @@ def _excess_after_moves(series: _Series, errors: Array, spread: float) -> Array:
 
 def _interpolate(polynomial: Array, errors: Array, series: _Series, left_out: Mask) -> tuple[Array, Array]:
     """How far each absent row is from its least-squares interpolation, and the errors that then remain."""
-    rows, misses, size = np.flatnonzero(left_out | series.missing), np.zeros(len(errors)), len(polynomial)
+    rows, deviations, size = np.flatnonzero(left_out | series.missing), np.zeros(len(errors)), len(polynomial)
     if not len(rows):
-        return misses, errors
+        return deviations, errors
     equations = rows[:, None] + np.arange(size)
     effects = polynomial * ~np.r_[series.padding, np.ones(size, bool)][equations]
     shifted = np.array([np.r_[np.zeros(by), polynomial][:size] for by in range(size + 1)])
@@ -153,8 +154,8 @@ def _interpolate(polynomial: Array, errors: Array, series: _Series, left_out: Ma
         band[:count] = np.vecdot(effects[:count], shifted[np.minimum(rows[offset:] - rows[:count], size)])
     bands[0] *= 1 + 1e-10
     pull = np.vecdot(effects, np.r_[errors, np.zeros(size)][equations])
-    misses[rows] = solveh_banded(bands, pull, lower=True) if len(rows) > 1 else pull / bands[0]
-    return misses, np.where(series.padding, 0.0, errors - np.convolve(misses, polynomial)[: len(errors)])
+    deviations[rows] = solveh_banded(bands, pull, lower=True) if len(rows) > 1 else pull / bands[0]
+    return deviations, np.where(series.padding, 0.0, errors - np.convolve(deviations, polynomial)[: len(errors)])
 
 
 def _confirmed(
@@ -164,13 +165,13 @@ def _confirmed(
     void = series.missing | series.padding
     suspects, is_void = suspects & ~void, np.r_[True, void, True]
     for _ in range(_MOST_ROUNDS):
-        misses, remaining = _interpolate(polynomial, errors, series, suspects)
+        deviations, remaining = _interpolate(polynomial, errors, series, suspects)
         rows = np.flatnonzero(suspects)
         if not len(rows):
-            return suspects, misses
+            return suspects, deviations
         starts = np.flatnonzero(np.diff(rows, prepend=-2) > 1)
         lengths = np.diff(starts, append=len(rows))
-        ends, sizes = starts + lengths - 1, np.abs(misses[rows])
+        ends, sizes = starts + lengths - 1, np.abs(deviations[rows])
         scales = np.maximum.reduceat(np.maximum(_local_spread(remaining, ~void & ~suspects), spreads)[rows], starts)
         # A lone row is interpolated from both sides, and so more closely than it is predicted.
         scales[lengths == 1] /= min(np.linalg.norm(polynomial), _SHARPEST)

@@ -12,10 +12,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 
 from freerun.arrays import Array, Indices, rows_of
 from freerun.diagnosis.regression import Rows, lagged, least_squares, sampled, standardised
+from freerun.validation.filters import first_order_lag, moving_average
 from freerun.validation.runs import Case
 
 _ORDER = 12  # of the autoregression, which must imitate a sensor's white noise on top of drift
@@ -123,7 +123,7 @@ def _features(causes: Array, firsts: Rows) -> Array:
 def _smoothed(signals: Array, firsts: Rows, time_constant: int) -> Array:
     """Through a first-order lag, which is at rest where an experiment starts."""
     pole = time_constant / (time_constant + 1)
-    running = lfilter([1 - pole], [1, -pole], signals, axis=0)
+    running = first_order_lag(pole, signals)
     return running + pole ** (np.arange(len(signals)) - firsts)[:, None] * (signals - running)[firsts]
 
 
@@ -137,7 +137,7 @@ def _fit(features: Array, y: Array, rows: Rows, experiments: Rows) -> tuple[Arra
     """The gains and their covariance. Gains and autoregression are refitted in turns, starting from pure drift."""
     whitening, table = np.array([1.0, -1.0]), np.column_stack([features, y])
     for _ in range(_ROUNDS):
-        whitened = _centred(lfilter(whitening, 1, table, axis=0)[rows], experiments[rows])
+        whitened = _centred(moving_average(whitening, table)[rows], experiments[rows])
         gains = least_squares(whitened[:, :-1], whitened[:, -1])
         left = _centred(lagged(y - features @ gains, rows, range(_ORDER + 1)), experiments[rows])
         whitening = np.r_[1.0, -least_squares(left[:, 1:], left[:, 0])]
