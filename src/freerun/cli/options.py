@@ -122,7 +122,7 @@ def numbers(option: str, text: str, kind: Callable[[str], T]) -> list[T]:
 
 
 def intervals(option: str, texts: Sequence[str]) -> dict[str, tuple[float | None, ...]]:
-    """From NAME=LOW:HIGH, where either end may be left out."""
+    """Parse NAME=LOW:HIGH, where either end may be left out."""
     found = {}
     for text in texts:
         name, _, ends = text.rpartition("=")

@@ -71,7 +71,7 @@ def _pair(label: str, pair: Any, name: str) -> Array:
 
 
 def _pairs(label: str, value: Any, names: Names) -> list[Any]:
-    """Of (lower, upper), where each may be a sequence by channel, or of a sequence of such pairs."""
+    """Read (lower, upper), where each may be a sequence by channel, or a sequence of such pairs."""
     items = list(value) if np.iterable(value) else []
     readings = []
     if len(items) == len(names) and all(np.iterable(item) for item in items):

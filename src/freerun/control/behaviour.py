@@ -35,12 +35,12 @@ class Behaviour(NamedTuple):
         return self.peaks[min(samples, len(self.peaks) - 1)]
 
     def effects(self, samples: int, y_ranges: Array) -> Array:
-        """As `within`, but never zero."""
+        """These are the effects that `within` gives, but never zero."""
         return np.maximum(self.within(samples), _FAINT * y_ranges[:, None] * samples / self.settling)
 
 
 def behaviour_of(model: Model, moved: Indices, window: Array) -> Behaviour:
-    """From large steps up and down, since a slope at one point can be anything on a nonlinear plant."""
+    """Take large steps up and down, since a slope at one point can be anything on a nonlinear plant."""
     middle, spans = usual_range(model, "input").mean(axis=0), usual_span(model, "output")
     middle[moved] = window.mean(axis=0)
     changes = np.eye(len(middle))[moved] * _STEP * np.ptp(window, axis=0)[:, None]

@@ -116,7 +116,7 @@ class MPC:
 
     @property
     def plan(self) -> Plan:
-        """Of the last step."""
+        """This is the plan that the last step made."""
         if self._flags is None:
             raise OptionError("there is no plan before the first step")
         return plan_of(self._work, self._flags)
@@ -195,7 +195,7 @@ class MPC:
         return np.where(np.isfinite(given), given, u)
 
     def _plausible(self, y: Array) -> Array:
-        """With the training mean in the place of whatever no sensor can have meant."""
+        """Put the training mean in the place of whatever no sensor can have meant."""
         middle = scaling(self.model, "output")[0]
         return np.where(np.abs(y - middle) <= self._work.estimator.impossible, y, middle)
 

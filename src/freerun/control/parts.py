@@ -34,7 +34,7 @@ def wiring_of(member: Dynamics) -> Wiring:
 
 
 def state_slots(member: Dynamics) -> Indices:
-    """Where a part's window holds the member's state."""
+    """Find where a part's window holds the member's state."""
     return np.array(wiring_of(member).plan[-member.state_size :] if member.state_size else [], dtype=np.int64)
 
 

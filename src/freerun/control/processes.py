@@ -43,7 +43,7 @@ def process_of(plant: Any, model: Model, history: Record | None, u: Array, moved
 
 
 def _order(model: Model, inputs: Channels, outputs: Channels, dt: float | None) -> tuple[list[int], list[int]]:
-    """Where the controller has each of the plant's inputs, and where the plant has each controlled output."""
+    """Find where the controller has each of the plant's inputs, and where the plant has each controlled output."""
     if not same_rate(model.dt, dt):
         raise OptionError(f"the plant's sample time is {dt:g} s but the controller's is {model.dt:g} s")
     return inputs.positions_in(model.inputs, "input"), model.outputs.positions_in(outputs, "output")

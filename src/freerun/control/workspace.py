@@ -68,7 +68,7 @@ class Workspace:
         return lasting
 
     def reset(self, state: Array, u: Array, y: Array, offsets: Array) -> None:
-        """From this state of the plant, reached under the inputs `u`, with the outputs near `y`, offsets included."""
+        """Start from this plant state, reached under the inputs `u`, with the outputs near `y`, offsets included."""
         offsets = offsets / scaling(self.plant, "output")[1]
         for part, (member, own) in zip(self.parts, shares(self.plant), strict=True):
             parts.reset(part, member, state[own], offsets, self.estimator.sensor_noise.mean())

@@ -66,7 +66,7 @@ class Channels:
         return len(self.names)
 
     def positions_in(self, offered: "Channels", role: str) -> list[int]:
-        """Where each of these channels stands in `offered`: by name if both have names, else by position."""
+        """Find where each of these channels stands in `offered`: by name if both have names, else by position."""
         if self.named and offered.named:
             found = [find_name(name, offered.names) for name in self.names]
             if None not in found and len(set(found)) == len(found):

@@ -26,7 +26,7 @@ _UNITS = ((86400, "days"), (3600, "h"), (60, "min"), (1, "s"), (1e-3, "ms"), (1e
 
 @dataclass(frozen=True, eq=False)
 class Timeline:
-    """Where each row stands on a time axis."""
+    """A timeline places each row on a time axis."""
 
     times: Array
     label: str

@@ -53,7 +53,7 @@ class _Signals:
 
 
 def dead_times(record: Record, feedback: Feedback | None = None) -> dict[int, int]:
-    """By input, in samples: the most leading lags that a long ARX regression can drop without a significant loss.
+    """Count, by input, the most leading lags that a long ARX regression can drop without a significant loss.
 
     An input that explains nothing is absent. A dead time too long for one regression is first placed by
     cross-correlation, up to half of an experiment's length.

@@ -97,7 +97,7 @@ def inputs_without_slow_moves(record: Record) -> Iterator[int]:
 
 
 def _longest_time_constant(record: Record) -> float:
-    """Among the outputs, in rows: the mean lag of an ARX model's feedback over its leak."""
+    """An output's time constant, in rows, is the mean lag of an ARX model's feedback over its leak."""
     rows, firsts, lags = sampled(np.arange(len(record))), first_rows(record), np.arange(1, 9)
     driving, longest = lagged(standardised(record.u), rows, range(4), firsts), 0.0
     for y in standardised(held_over_gaps(record.y)).T:

@@ -76,7 +76,7 @@ class _Log:
 
 
 def find_feedback(record: Record) -> Feedback:
-    """Which inputs react to the outputs. Glitches should have been removed."""
+    """Find the inputs that react to the outputs. Glitches should have been removed."""
     measured = ~np.isnan(record.y).all(axis=0)
     if not len(record.inputs) or not measured.any():
         return Feedback()

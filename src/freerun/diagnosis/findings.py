@@ -37,7 +37,7 @@ def gravest_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 
 
 def log_findings(record: Record, glitches: Glitches, feedback: Feedback) -> tuple[Finding, ...]:
-    """About a log that is to be fitted, the gravest first. `record` may be given with or without its glitches."""
+    """List the findings on a training log, the gravest first. `record` may come with or without its glitches."""
     cleaned = glitches.removed_from(record)
     return gravest_first(
         [

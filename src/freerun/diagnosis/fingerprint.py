@@ -20,14 +20,14 @@ def fingerprint(record: Record) -> tuple[int, ...]:
 
 
 def shared_part(record: Record, marks: tuple[int, ...]) -> float:
-    """About which share of `record` is data that `marks` came from. Its outputs must be in the same order."""
+    """Estimate the share of `record` that `marks` came from. Its outputs must be in the same order."""
     hashes = _hashes(record)
     comparable = np.unique(hashes[hashes <= max(marks, default=-1)])
     return float(np.isin(comparable, marks).mean()) if len(comparable) else 0.0
 
 
 def _hashes(record: Record) -> Indices:
-    """Of the stretches that vary enough to be unlike those of any other log, in 52 bits, which JSON keeps."""
+    """Hash the stretches that vary enough to be unlike those of any other log, in 52 bits, which JSON keeps."""
     count = len(record) - _WINDOW + 1
     if count < 1 or not len(record.outputs):
         return np.zeros(0, np.int64)

@@ -26,7 +26,7 @@ _NAMED_STRETCHES = 5
 
 @dataclass(frozen=True, eq=False)
 class Glitches:
-    """For each input and each output, the rows that hold no true value."""
+    """For each input and each output, these are the rows that hold no true value."""
 
     inputs: tuple[Rows, ...]
     outputs: tuple[Rows, ...]
@@ -106,7 +106,7 @@ def _edges(found: Mask) -> Rows:
 
 
 def _uncaused(found: Mask, moves: Array) -> Mask:
-    """Without the patches that an input's moves account for."""
+    """Drop the patches that an input's moves account for."""
     for move in moves.T:
         edges = _edges(found)
         if len(edges) and (lag := _coinciding_lag(edges, move, -1)) is not None:

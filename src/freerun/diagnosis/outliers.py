@@ -123,7 +123,7 @@ def _predictor(series: _Series, cleaned: Array, left_out: Mask) -> tuple[Array, 
 
 
 def _excess_after_moves(series: _Series, errors: Array, spread: float) -> Array:
-    """For each row, how much larger than usual its error is expected to be, given the latest moves of the inputs."""
+    """Estimate how much larger than usual each row's error will be, given the latest moves of the inputs."""
     from scipy.optimize import nnls  # slow to import, and most runs of a model never come here
 
     free = series.u[:, series.first_lags == 0]  # a controller's moves follow an outlier
@@ -189,7 +189,7 @@ def _confirmed(
 
 
 def _local_spread(errors: Array, measured: Mask) -> Array:
-    """Of the errors close by, and of those around. The latter counts their sizes, which one outlier moves less."""
+    """Take the larger of the RMS error close by and the mean absolute error around, which one outlier moves less."""
     near, around = (np.maximum(uniform_filter1d(measured * 1.0, rows), 1 / rows) for rows in (_NEAR, _AROUND))
     squares = np.convolve(errors**2, np.full(_NEAR, 1 / _NEAR), "same")
     return np.maximum(np.sqrt(squares / near), uniform_filter1d(np.abs(errors), _AROUND) / around)

@@ -18,7 +18,7 @@ _CAUCHY_WIDTH = 2.4  # robust spreads: 95% efficient under Gaussian noise
 
 
 def first_rows(record: Record) -> Rows:
-    """For each row, the first row of its experiment."""
+    """Give each row the first row of its experiment."""
     edges = np.array([0, *record.breaks, len(record)])
     return np.repeat(edges[:-1], np.diff(edges))
 
@@ -30,7 +30,7 @@ def typical_length(record: Record) -> int:
 
 
 def sampled(rows: Rows, most: int = MOST_ROWS) -> Rows:
-    """At most so many of the rows. They are drawn at random, since a stride could fall in step with a signal."""
+    """Draw at most so many of the rows at random, since a stride could fall in step with a signal."""
     if len(rows) <= most:
         return rows
     return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
@@ -44,7 +44,7 @@ def lagged(signals: Array, rows: Rows, lags: Iterable[int], firsts: Rows | None 
 
 
 def changes(signals: Array, firsts: Rows) -> Array:
-    """From the row before; zero where an experiment starts."""
+    """Subtract the row before. The change is zero where an experiment starts."""
     return signals - signals[np.maximum(np.arange(len(signals)) - 1, firsts)]
 
 

@@ -20,7 +20,7 @@ _CALENDAR = (86_400, 7 * 86_400, 365.24 * 86_400)  # seconds; a few noisy cycles
 
 
 def season(record: Record) -> int | None:
-    """In samples, from the longest experiment and the first output that has one. It must come round twice."""
+    """Find the period, in samples, of the first seasonal output in the longest experiment. It must come round twice."""
     start, stop = max(record.spans, key=lambda span: span[1] - span[0])
     for y in record.y[max(start, stop - _MOST_ROWS) : stop].T:
         known = np.flatnonzero(~np.isnan(y))

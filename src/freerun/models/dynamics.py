@@ -60,7 +60,7 @@ class Dynamics(Protocol):
 
     @property
     def plant_positions(self) -> Sequence[int]:
-        """Where the state holds that of `plant`."""
+        """These elements of the state make up the state of `plant`."""
 
     @property
     def program(self) -> Runnable:
@@ -86,4 +86,4 @@ class Dynamics(Protocol):
         """The state after a step, once it has taken in the measurements that are not NaN."""
 
     def lower_rest(self, ops: Operations, u: Vector, y: Vector) -> Vector:
-        """As `at_rest`."""
+        """Write `at_rest` in the lowered operations."""

@@ -146,7 +146,7 @@ class Balance:
         return beyond
 
     def settled(self, levels: Array) -> Array:
-        """Where a long free run from `levels` ends. Integrators and runaway members stay as they were."""
+        """Find where a long free run from `levels` ends. Integrators and runaway members stay as they were."""
         u = np.tile(unscaled(self.model, levels[self.inputs], "input"), (_SETTLING_STEPS, 1))
         unread, segments = np.empty((0, len(self.model.outputs))), Segments.free_run(0, len(u))
         ended = self.levels(self.model.program.run(u, unread, segments, self.state(levels)[None]).states[0])

@@ -61,7 +61,7 @@ class Member:
 
     @classmethod
     def plain(cls, wiring: Wiring, parameters: Array) -> Member:
-        """With no limits, and hidden states that rest at zero."""
+        """Make a member with no limits, whose hidden states rest at zero."""
         rest = np.zeros((wiring.n_states, wiring.n_inputs + wiring.n_outputs + 1))
         return cls(wiring, parameters, no_limits(wiring), rest)
 

@@ -89,27 +89,27 @@ class Model(Ensemble):
 
     @property
     def parameters(self) -> pd.DataFrame:
-        """Of a model of equations: each parameter's "value", and its standard error, "std"."""
+        """For a model of equations, this table has each parameter's "value", and its standard error, "std"."""
         from freerun.models.equations import results
 
         return results.parameter_table(self)
 
     @property
     def networks(self) -> dict[str, LearnedTerm]:
-        """Of a model of equations: each network by name, as a function of arrays in the user's units."""
+        """For a model of equations, this maps each network's name to a function of arrays in the user's units."""
         from freerun.models.equations import results
 
         return results.learned_terms(self)
 
     def states(self, record: Records) -> pd.DataFrame:
-        """Of a model of equations: the states at each row, as estimated from the measurements up to that row."""
+        """Estimate the states of a model of equations at each row, from the measurements up to that row."""
         from freerun.models.equations import results
 
         return results.state_table(self, Record.join(record))
 
     @property
     def structure(self) -> Structure:
-        """Of the first member, for an ensemble."""
+        """For an ensemble, this is the first member's structure."""
         return structure_of(wired(self.members[0], "structure").wiring, self.inputs, self.outputs)
 
     @property
@@ -202,7 +202,7 @@ class Model(Ensemble):
         return operating.steady_input(self, y, near)
 
     def gains(self, u: Any = None) -> pd.DataFrame:
-        """By (input, output): the plant's gain with a 90% interval, its time constant and its dead time.
+        """Tabulate, by (input, output), the plant's gain with a 90% interval, its time constant and its dead time.
 
         They hold for small changes from the steady state under `u`, by default the middle of the training range.
         """

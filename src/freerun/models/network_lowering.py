@@ -50,14 +50,14 @@ def _layers(ops: Operations, network: Network, known: dict[Tap, Pick]) -> Vector
 
 
 def _tail(network: Network) -> tuple[range, range]:
-    """Where the state holds the disturbance's states, and the counts of measurements."""
+    """Find where the state holds the disturbance's states, and the counts of measurements."""
     start = len(network.wiring.state)
     split = start + network.disturbance.shape[0] * network.disturbance.shape[1]
     return range(start, split), range(split, network.state_size)
 
 
 def _leading_states(network: Network) -> range:
-    """Among the disturbance's states, those that add to the outputs."""
+    """Find the disturbance's states that add to the outputs."""
     n_outputs, order, _ = network.disturbance.shape
     return range(0, n_outputs * order, order)
 

@@ -53,7 +53,7 @@ class Operations(Protocol):
         """Constants, as a vector of the same kind as `like`."""
 
     def product(self, name: str, left: Vector, right: Vector, inner: int) -> Vector:
-        """Of two matrices that are stored row by row: `left` has `inner` columns, and `right` that many rows."""
+        """Multiply two matrices that are stored row by row: `left` has `inner` columns, and `right` that many rows."""
 
     def evaluate(self, name: str, function: Function, arguments: Vector, repeats: int = 1) -> Vector:
         """The function's results. With `repeats`, they take the place of the first arguments, again and again."""

@@ -93,7 +93,7 @@ def reduced(parts: Sequence[System], order: int | None) -> System:
 
 
 def frequencies(system: System) -> Array:
-    """In radians a sample: from far below the slowest pole to Nyquist's, and dense enough for peaks and dead times."""
+    """They run from far below the slowest pole to pi radians a sample, densely enough for peaks and dead times."""
     poles = np.linalg.eigvals(system.A).astype(complex)
     corners = np.abs(np.log(poles[np.abs(poles) > _MARGINAL]))
     lowest = corners[corners > _MARGINAL].min(initial=1.0) / 100
@@ -115,7 +115,7 @@ def _allowed_errors(full: Spectrum, unbounded: bool) -> Array:
 
 
 def _phase_crossovers(response: Spectrum) -> tuple[Array, Indices]:
-    """For each pair, the size that sets the gain margin and its place among the frequencies; failing that, the last."""
+    """Find the size that sets each pair's gain margin, and its place among the frequencies, or else the last."""
     turned = response * np.sign((response[0] * np.exp(0.25j * np.pi)).real)  # so that a lag starts from the right
     before, after = turned[:-1], turned[1:]
     crosses = (before.imag * after.imag < 0) & (before.real < 0)
@@ -156,7 +156,7 @@ def _balanced_sum(left: System, right: System) -> System:
 
 
 def _balanced(system: System) -> System:
-    """With its states in order of their Hankel singular values, and without those that have no effect."""
+    """Order the states by their Hankel singular values, and drop those that have no effect."""
     a, b, c, d = system
     if not a.size:
         return system

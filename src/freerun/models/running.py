@@ -28,7 +28,7 @@ def first_measured(y: Array) -> tuple[Indices, Array]:
 
 
 def latest_measured_rows(y: Array) -> Indices:
-    """For each cell, the row of that output's latest measurement so far, or -1."""
+    """For each cell, give the row of that output's latest measurement so far, or -1."""
     return np.maximum.accumulate(np.where(np.isnan(y), -1, np.arange(len(y))[:, None]))
 
 

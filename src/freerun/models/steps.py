@@ -142,7 +142,7 @@ def settled_responses(plant: Ensemble, state: Array, u: Array, changes: Array) -
 
 
 def _ramps(y: Array, last: Indices) -> tuple[Mask, Indices]:
-    """Which responses go on rising, and when each settles: its level, or else its slope, or else that one's slope."""
+    """Find which responses go on rising, and when each settles: in level, or else in slope, or else in curvature."""
     ramps, settling, half = np.zeros(y.shape[1:], dtype=bool), _settling(y), (last[-1] + 1) // 2
     for _ in range(_MOST_INTEGRATORS):
         y = np.take_along_axis(np.diff(y, axis=0, prepend=0.0), last, axis=0)

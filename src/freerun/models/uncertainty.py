@@ -14,7 +14,7 @@ LEVEL = 0.9
 
 
 def half_widths(model: Ensemble, quantity: Callable[[Ensemble], Array]) -> Array | float:
-    """Of the interval around the model's own value of the quantity. NaN for a model without replicates."""
+    """The interval lies around the model's own value of the quantity. It is NaN for a model without replicates."""
     count = len(model.replicates)
     if count < 2:
         return np.nan

@@ -42,7 +42,7 @@ def held_out_scores(checks: Sequence[Check], scale: Array) -> tuple[HeldOutScore
 
 
 def calibration(checks: Sequence[Check], final: Ensemble, scale: Array) -> Calibration | None:
-    """From the held-out errors, or the final model's on those rows where they are larger: its observer differs."""
+    """Use the held-out errors, or the final model's on those rows where they are larger: its observer differs."""
     horizons, widths = [], []
     for wanted, origins in ((_NEAR, _NEAR_ORIGINS), (_FAR, _FAR_ORIGINS)):
         if len(reached := _reached(checks, wanted)):
@@ -61,7 +61,7 @@ def calibration(checks: Sequence[Check], final: Ensemble, scale: Array) -> Calib
 
 
 def safe_quantiles(errors: Array) -> Array:
-    """Of absolute errors in order of time, widened by how much their size differs between parts of the log.
+    """Take quantiles of absolute errors, in order of time, and widen them by how much parts of the log differ.
 
     Few independent errors, as a short log has at a long horizon, show as a large difference.
     """
@@ -90,7 +90,7 @@ def _last_measured(y: Array) -> Array:
 
 
 def _free_runs(check: Check) -> Array:
-    """Measured, the model's, the linear model's and held values: (4, rows, outputs)."""
+    """Stack the measured, the model's, the linear model's and the held values: (4, rows, outputs)."""
     data, stretches, rows = check.data, check.stretches, check.stretches.scored_rows
     last = [
         _last_measured(data.y[first:start])[-1] for first, start in zip(stretches.first, stretches.scored, strict=True)
@@ -100,7 +100,7 @@ def _free_runs(check: Check) -> Array:
 
 
 def _forecasts(checks: Sequence[Check], models: Sequence[Sequence[Ensemble]], horizons: Indices, count: int) -> Array:
-    """The same from about `count` origins, for each check's models: (4, origins, horizons, outputs)."""
+    """Stack what `_free_runs` does for forecasts from about `count` origins: (4, origins, horizons, outputs)."""
     every = -(-sum(len(check.stretches) for check in checks) // _MOST_STRETCHES)
     stride = max(1, sum(len(check.stretches.scored_rows) for check in checks) // (count * every))
     parts = []

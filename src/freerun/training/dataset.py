@@ -36,7 +36,7 @@ class Dataset:
 
     @property
     def total_rows(self) -> int:
-        """Of the whole log, whatever part of it this is."""
+        """This counts the whole log, whatever part of it this is."""
         return len(self.u)
 
     @classmethod
@@ -60,7 +60,7 @@ class Dataset:
         return cls(u, y, spans, record.inputs, record.outputs, scaling, ranges)
 
     def after_rest(self, lag: int) -> Dataset:
-        """With rows of rest before each experiment whose inputs hold still at first, but not for long.
+        """Add rows of rest before each experiment whose inputs hold still at first, but not for long.
 
         Its step would otherwise fall into the rows that only serve to find the starting state.
         """
@@ -77,7 +77,7 @@ class Dataset:
         return replace(self, u=u, y=y, spans=_packed(lengths))
 
     def covering(self, ranges: Array) -> Dataset:
-        """With its ranges widened to take in these."""
+        """Widen the ranges to take in these."""
         both = np.vstack([self.user_ranges, ranges])
         return replace(self, user_ranges=np.array([both.min(axis=0), both.max(axis=0)]))
 
@@ -86,7 +86,7 @@ class Dataset:
         return np.sort(_scaled(self.user_ranges, self.scaling), axis=0)
 
     def measurements_after(self, lag: int) -> int:
-        """Of the output that has the fewest."""
+        """Count them for the output that has the fewest."""
         counts = np.vstack(
             [np.zeros((1, self.y.shape[1]), np.int32), (~np.isnan(self.y)).cumsum(axis=0, dtype=np.int32)]
         )
@@ -102,7 +102,7 @@ class Dataset:
 
     @property
     def typical_length(self) -> int:
-        """Of the span that a typical row lies in."""
+        """This is the length of the span that a typical row lies in."""
         lengths = np.sort(np.diff(self.spans).ravel())
         return int(lengths[np.searchsorted(lengths.cumsum(), lengths.sum() / 2)]) if len(lengths) else 0
 
@@ -119,7 +119,7 @@ class Dataset:
         return self.n_rows < _FEW_TIME_CONSTANTS * time_constant
 
     def thinned(self, rows: int, lag: int = 0) -> Dataset:
-        """About this many rows, in evenly spread stretches that are long enough to run freely in with this lag."""
+        """Keep about this many rows, in evenly spread stretches long enough to run freely in with this lag."""
         return replace(self, spans=_thinned(self.spans, max(rows, 4 * lag), max(_SHORTEST_STRETCH, 4 * lag)))
 
     def sample(self, lag: int = 0, rows: int = _SAMPLE_ROWS) -> Dataset:
@@ -133,7 +133,7 @@ class Dataset:
         return replace(self, u=u, y=y, spans=_packed(spans))
 
     def levelled(self) -> Dataset:
-        """Of a sample: each span about its own means, so that offsets between them cannot pass for a slow mode."""
+        """Centre each span of a sample on its own means, so that their offsets cannot pass for a slow mode."""
         if len(self.spans) < 2 or self.typical_length < _LEVELLED_FROM:
             return self
         parts = [np.split(signals, self.spans[1:, 0]) for signals in (self.u, self.y)]

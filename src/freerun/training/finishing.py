@@ -69,7 +69,7 @@ def _jackknifed(candidate: Candidate, pool: Pool, task: Task, work: float) -> li
 
 
 def _refitted(selection: Selection, pool: Pool, task: Task, work: float) -> list[Candidate]:
-    """Trained on with `work` between them. One that this leaves unsound stays as it was."""
+    """Train the members on, with `work` between them. One that this leaves unsound stays as it was."""
     before = [trial.candidate for trial in selection.members]
     paid = (work / max(len(before), 2) / candidate.recipe.iteration_work(pool.data.n_rows) for candidate in before)
     jobs = [(c, pool.data, task, int(np.clip(n, *_REFIT_ITERATIONS))) for c, n in zip(before, paid, strict=True)]

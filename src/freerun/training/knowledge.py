@@ -56,7 +56,7 @@ def integrating_outputs(names: Any, outputs: Channels) -> tuple[int, ...] | None
 
 
 def output_bounds(bounds: Any, outputs: Channels) -> Array | None:
-    """The lower and the upper ones, in two rows."""
+    """Return the lower and the upper bounds in two rows, or None if there are none."""
     table = np.repeat([[-np.inf], [np.inf]], len(outputs), axis=1)
     for name, pair in _items("bounds", bounds, "{'flow': (0, None)}"):
         table[:, _position("bounds", name, outputs, "output")] = _interval("bounds", name, pair)

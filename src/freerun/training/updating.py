@@ -31,7 +31,7 @@ _SCORED_ROWS = 100_000
 
 
 def aligned(record: Record, model: Model) -> Record:
-    """With the model's channels, in the model's order."""
+    """Give the record the model's channels, in the model's order."""
     u, y = alignment.signals(model, record)
     sides = {"input_names": (model.inputs, record.inputs), "output_names": (model.outputs, record.outputs)}
     names = {key: own if own.named or len(own) != len(new) else new for key, (own, new) in sides.items()}
@@ -73,7 +73,7 @@ def _unit_map(response: Array, measured: Array) -> tuple[float, float]:
 
 
 def dataset_for(record: Record, model: Model) -> Dataset:
-    """In the model's own scaling and over its ranges too, if it knows them."""
+    """Keep the model's own scaling and cover its ranges too, if it knows them."""
     if model.training is None:
         return Dataset.of(record)
     ranges = np.hstack([model.training.input_range, model.training.output_range])

@@ -41,7 +41,7 @@ class Assessment:
 
     @property
     def main_scores(self) -> list[Comparison]:
-        """Those on which the verdict rests: the free run, or one step for a model without inputs."""
+        """The verdict rests on these: the free run, or one step for a model without inputs."""
         return [each for each in self.scores if each.horizon == self.case.main_horizon]
 
     @property

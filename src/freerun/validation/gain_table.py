@@ -12,7 +12,7 @@ from freerun.validation.tables import Table
 
 
 def gain_table(gains: pd.DataFrame, dt: float | None) -> Table:
-    """Of what `Model.gains` returns."""
+    """Lay out what `Model.gains` returns."""
     unit, per_time = ("s", " per s") if dt else ("samples", " per sample")
     header = ["input", "output", "gain", f"{LEVEL:.0%} interval", f"time constant ({unit})", f"dead time ({unit})"]
     rows = []
@@ -25,7 +25,7 @@ def gain_table(gains: pd.DataFrame, dt: float | None) -> Table:
 
 
 def gains_text(model: Model) -> str:
-    """In the middle of the training range."""
+    """The gains are taken in the middle of the training range."""
     try:
         table = gain_table(model.gains(), model.dt)
     except OptionError as error:

@@ -57,7 +57,7 @@ class ModelError:
 
 
 def _shortfall(slope: float) -> float:
-    """By how much the response is too small, which still shows where a slow load leaves the rest in doubt.
+    """Say by how much the response is too small. That still shows where a slow load leaves the rest in doubt.
 
     A slope below 1 proves less: a load ahead of a nonlinearity lowers it for the right model too.
     """
@@ -65,7 +65,7 @@ def _shortfall(slope: float) -> float:
 
 
 def model_error(case: Case, output: int, spans: Indices | None = None) -> ModelError | None:
-    """Over all experiments, or some of `case.spans`. None if they are too short to tell, or if nothing moves."""
+    """Estimate it over all experiments, or some of `case.spans`. It is None if they are too short or nothing moves."""
     rows, firsts = _stretches(case.spans if spans is None else spans)
     y, response = case.y[rows, output], case.simulation.y[rows, output]
     known = np.flatnonzero(~np.isnan(y))
@@ -121,7 +121,7 @@ def _features(causes: Array, firsts: Rows) -> Array:
 
 
 def _smoothed(signals: Array, firsts: Rows, time_constant: int) -> Array:
-    """Through a first-order lag, which is at rest where an experiment starts."""
+    """Pass the signals through a first-order lag, which is at rest where an experiment starts."""
     pole = time_constant / (time_constant + 1)
     running = first_order_lag(pole, signals)
     return running + pole ** (np.arange(len(signals)) - firsts)[:, None] * (signals - running)[firsts]

@@ -131,7 +131,7 @@ def _log_scale(ax: Axes, low: float, high: float) -> None:
 
 
 def residuals(tests: Sequence[ResidualTest], inputs: Sequence[str]) -> Figure:
-    """For each output and residual: the autocorrelation, and the cross-correlations that stand out most."""
+    """Plot each residual's autocorrelation, and the cross-correlations that stand out most."""
     names = list(dict.fromkeys(test.output for test in tests))[:MOST_OUTPUTS]
     titles = dict(zip(names, distinct_labels(names, 40), strict=True))
     labels: dict[str | None, str] = dict(zip(inputs, distinct_labels(inputs, 22), strict=True))

@@ -37,7 +37,7 @@ _FORGOTTEN = 0.2  # a trace of the initial state below this share of the residua
 
 @dataclass(frozen=True, eq=False)
 class Correlation:
-    """Of a residual with a signal's past, at lags 1, 2, ..."""
+    """It correlates a residual with a signal's past, at lags 1, 2, ..."""
 
     input: str | None  # None is the residual itself
     squared: bool
@@ -89,7 +89,7 @@ def residual_tests(case: Case) -> list[ResidualTest]:
 
 
 def _one_step_residuals(case: Case) -> Array:
-    """On the excerpt's rows. NaN where a tap held no measurement, for there the error spans several steps."""
+    """They cover the excerpt, and are NaN where a tap held no measurement: there the error spans several steps."""
     model, rows = case.model, case.excerpt_rows
     memory = max(member.memory for member in model.members)
     gaps = np.concatenate([[0], np.cumsum(np.isnan(case.y).any(axis=1))])
@@ -99,7 +99,7 @@ def _one_step_residuals(case: Case) -> Array:
 
 
 def _free_run_residuals(case: Case) -> Array:
-    """On the excerpt's rows, without the error that comes from starting at noisy measurements."""
+    """They cover the excerpt, without the error that comes from starting at noisy measurements."""
     residuals = case.y[case.excerpt_rows] - case.simulation.y[case.excerpt_rows]
     finite = np.where(np.isfinite(residuals), residuals, 0.0)
     noise = np.sqrt(np.sum(finite**2, axis=0) / np.maximum(np.count_nonzero(finite, axis=0), 1))
@@ -112,7 +112,7 @@ def _free_run_residuals(case: Case) -> Array:
 
 
 def _start_traces(case: Case, noise: Array) -> Iterator[Array]:
-    """For each stretch, how far the free run moves when the warm-up's measurements are disturbed."""
+    """For each stretch, find how far the free run moves when the warm-up's measurements are disturbed."""
     spans, y = case.excerpt, np.array(case.y)
     spread = np.array([np.nanstd(column) if np.isfinite(column).any() else 0.0 for column in y[case.excerpt_rows].T])
     starts = case.simulate(case.model, y, spans).y
@@ -132,7 +132,7 @@ def _forget_start(residual: Array, trace: Array, negligible: float) -> None:
 
 
 def _layout(case: Case) -> Indices:
-    """Where the excerpt's rows stand once its stretches are set apart, so that no lag spans two."""
+    """Find where the excerpt's rows stand once its stretches are set apart, so that no lag spans two."""
     lengths = case.excerpt[:, 2] - case.excerpt[:, 1]
     return np.arange(lengths.sum()) + _MOST_LAGS * np.repeat(np.arange(len(lengths)), lengths)
 

@@ -87,7 +87,7 @@ def steps(case: Case, sweeps: Sequence[Sweep]) -> Figure:
 
 
 def _value(level: float, sweep: Sweep) -> str:
-    """To a hundredth of the sweep's range, however far from zero that lies."""
+    """Show it to a hundredth of the sweep's range, however far from zero that lies."""
     decimals = 2 - int(np.floor(np.log10(np.ptp(sweep.levels) or 1.0)))
     return f"{round(float(level), decimals) + 0.0:.10g}"
 

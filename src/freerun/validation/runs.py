@@ -79,7 +79,7 @@ class Case:
 
     @cached_property
     def season(self) -> int | None:
-        """In rows, for a series without inputs."""
+        """Only a series without inputs has one. It is counted in rows."""
         if len(self.model.inputs):
             return None
         known = self.model.training.season if self.model.training else None
@@ -87,7 +87,7 @@ class Case:
 
     @property
     def main_horizon(self) -> int | None:
-        """The one that the verdict rests on. With no input to drive it, even the true model forgets the data."""
+        """The verdict rests on this one. With no input to drive it, even the true model forgets the data."""
         return None if len(self.model.inputs) else 1
 
     @property

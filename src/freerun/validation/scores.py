@@ -36,7 +36,7 @@ class Score:
 
     @property
     def fit(self) -> float:
-        """In percent: 100 is perfect, and 0 is as good as the measurements' mean."""
+        """It is in percent: 100 is perfect, and 0 is as good as the measurements' mean."""
         return 100 * (1 - self.nrmse)
 
     @property
@@ -74,7 +74,7 @@ class ExperimentScore:
 
 
 class _Predictions(NamedTuple):
-    """Of the same `rows` of the log. `ages` say how many steps ahead each was predicted."""
+    """All predict the same `rows` of the log. `ages` say how many steps ahead each was predicted."""
 
     rows: Indices
     ages: Indices

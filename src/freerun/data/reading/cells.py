@@ -41,7 +41,7 @@ def aligned(joins_date_and_clock: bool = False) -> Dialect:
 
 
 def find_dialect(lines: Sequence[str], delimiter: str | None, decimal: str | None) -> Dialect:
-    """By default, the delimiter under which most of the last lines' text falls into numbers and times."""
+    """By default, take the delimiter under which most of the last lines' text falls into numbers and times."""
     if delimiter:
         return aligned() if delimiter == " " else Dialect(delimiter)
     data = [line for line in lines if re.search(r"\d", line) and not line.startswith(("#", "%"))]

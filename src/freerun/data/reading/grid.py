@@ -85,7 +85,7 @@ def _counts_by_phase(steps: Array) -> np.ndarray:
 
 
 def _first_irregular_row(samples: Samples, steps: Array, counts: np.ndarray) -> int | None:
-    """Where a log that has no sample time, or stamps too coarse to show it, first goes wrong."""
+    """Find where a log that has no sample time, or stamps too coarse to show it, first goes wrong."""
     shared = np.flatnonzero(counts == 0)
     moved = np.abs(samples.values[shared] - samples.values[shared + 1]) > 0
     clashes = shared[moved.any(axis=1) & moved[:, samples.n_inputs :].all(axis=1)]  # at a jump, some output stays

@@ -58,7 +58,7 @@ class Task:
 
     @property
     def correlation_time(self) -> float:
-        """For how many samples the errors that count may hang together."""
+        """The errors that count may be correlated over this many samples."""
         return 0.0 if self.disturbance else min(self.time_constant, self.horizon or np.inf)
 
 
@@ -138,7 +138,7 @@ class Form(Protocol):
 
     @property
     def groups(self) -> Indices:
-        """For each parameter, the group that shares its prior's spread. That of group 0 is wide, and fixed."""
+        """Each parameter has a group that shares its prior's spread. That of group 0 is wide, and fixed."""
 
     @property
     def penalties(self) -> list[Penalty]: ...

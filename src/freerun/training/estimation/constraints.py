@@ -71,7 +71,7 @@ class GainBounds:
         return _GainPenalty(self, _Runs(candidate, data, inputs, targets))
 
     def slopes(self, steady: Array) -> Array:
-        """From a row for each level, a row for each pair of neighbours."""
+        """Turn a row for each level into a row for each pair of neighbours."""
         along = steady.reshape(*self.levels.shape[:2], -1)
         return (np.diff(along, axis=1) / np.diff(self.levels[:, :, self.input, None], axis=1)).reshape(
             -1, along.shape[2]

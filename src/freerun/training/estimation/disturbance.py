@@ -80,7 +80,7 @@ def _autoregression(correlations: Array) -> tuple[Array, Array]:
 
 
 class _Likelihood:
-    """Of one output's errors, with the sensor's variance and the weights of some regressors concentrated out.
+    """It is that of one output's errors, with the sensor's variance and some regressors' weights concentrated out.
 
     The regressors stand for corrections to the plant. Without them the disturbance would take on the plant model's
     bias, and fitting the two in turns would hardly move either.
@@ -119,7 +119,7 @@ class _Likelihood:
         return float(np.mean(self._standardised(shape)[0] ** 2)) + 1e-24
 
     def maximised(self, starts: list[list[float]], held: int = 0) -> Array:
-        """From the best of these starts, whose first `held` numbers stay as they are."""
+        """Go on from the best of these starts, whose first `held` numbers stay as they are."""
         start = min(map(np.array, starts), key=self.squares)
         limits = np.where(np.arange(len(start)) < 2, _LOG_RATIO_LIMIT, _CORRELATION_LIMIT)[held:]
         unit = np.sqrt(self.squares(start)) + 1e-300
@@ -152,7 +152,7 @@ def _fitted(errors: Array, regressors: Array, cells: Cells, integrating: bool) -
 def fit_disturbance(
     errors: Array, cells: Cells, regressors: Sequence[Array], integrating: tuple[int, ...], several: bool = False
 ) -> Disturbance | None:
-    """From the errors at these cells. Each output's regressors have a row for each of its cells.
+    """Fit it to the errors at these cells. Each output's regressors have a row for each of its cells.
 
     None if every output's errors are white noise. Where there are `several` experiments, each may be as far off as
     the output's whole spread: a plant must gain nothing by explaining their levels.
@@ -176,7 +176,7 @@ def fit_disturbance(
 
 
 def offset_free(disturbance: Disturbance) -> Disturbance:
-    """With enough wandering that a constant load leaves no lasting error, whether or not the log showed one.
+    """Add enough wandering that a constant load leaves no lasting error, whether or not the log showed one.
 
     What is added has at most half the disturbance's own power, at any frequency above that of `_FORGETTING`.
     """

@@ -41,7 +41,7 @@ def estimate(candidate: Candidate, data: Dataset, held_out: Segments, stages: li
 
 
 def iterations_allowed(stages: list[Stage], limit: int | None, done: int) -> int:
-    """For the first of these stages. What a limit leaves is shared, so that the last stage is reached."""
+    """Count those of the first stage. What a limit leaves is shared, so that the last stage is reached."""
     wanted = stages[0].iterations
     if limit is None:
         return wanted

@@ -109,7 +109,7 @@ def from_rest(
 
 
 def objective(candidate: Candidate, data: Dataset, task: Task, horizon: int | None) -> Problem:
-    """For one stage. The observer is trained along only where the final aim is prediction."""
+    """Set up one stage. The observer is trained along only where the final aim is prediction."""
     if horizon == 1 or (horizon and task.horizon and len(candidate.form.corrector)):
         return prediction_error(candidate, data, task, horizon)
     return simulation_error(candidate, data, task, horizon)

@@ -43,7 +43,7 @@ class Prior:
         return np.concatenate([noise / self.spreads[self._groups] ** 2, local])
 
     def update(self, minimiser: Minimiser) -> None:
-        """After a step."""
+        """Call this after each step."""
         assert minimiser.equations is not None
         minimiser.centre = self.centre
         size, count = self._problem.n_shared, len(self.spreads)

@@ -39,7 +39,7 @@ class Cells(NamedTuple):
         return cls(*np.divmod(cells[measured], n_outputs), owners[measured])
 
     def waits(self) -> Indices:
-        """For each cell, the rows since its output's last; 0 for the first of a segment."""
+        """For each cell, count the rows since its output's last, or 0 for the first of a segment."""
         waits = np.zeros(len(self.rows), dtype=np.int64)
         for output in np.unique(self.outputs):
             own = np.flatnonzero(self.outputs == output)

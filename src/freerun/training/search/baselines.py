@@ -29,7 +29,7 @@ def regression(networks: Networks, order: int, delays: Delays, task: Task, ridge
 
 
 def long_regression(networks: Networks, task: Task) -> NetworkRecipe:
-    """With enough lags to hold the noise as well as the plant, so that feedback does not bias it much."""
+    """It has enough lags to hold the noise as well as the plant, so that feedback does not bias it much."""
     data = networks.data
     n_signals = len(data.inputs) + len(data.outputs)
     order = max(1, min(20, data.typical_length // 8, data.n_rows // (15 * n_signals), 100 // n_signals))

@@ -71,7 +71,7 @@ class Networks:
         return self.wiring(Choice(family, 1, shortest_delays, input_order=1))
 
     def integrating_sets(self, task: Task) -> list[Outputs]:
-        """Those that the user's structure can express."""
+        """List the sets that the user's structure can express."""
         wiring = self.smallest()
         times = task.time_constants.copy()
         for output in range(wiring.n_outputs):

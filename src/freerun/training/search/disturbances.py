@@ -62,7 +62,7 @@ def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[P
 
 
 def _is_needed(whitened: Pool, without: Score, errors_last: bool) -> bool:
-    """If it forecasts better; or as well, with a plant that leaves much to the disturbance instead of mimicking it."""
+    """A disturbance is needed if it forecasts better, or as well with a plant that does not mimic it."""
     time, with_it = whitened.task.time_constant, _forecast_score(whitened, whitened.task.disturbance)
     if errors_last and (with_it.error < _DECISIVE * without.error or is_better(with_it, without, time)):
         return True
@@ -70,7 +70,7 @@ def _is_needed(whitened: Pool, without: Score, errors_last: bool) -> bool:
 
 
 def refitted_task(pool: Pool, candidate: Candidate) -> Task:
-    """With the disturbance that this candidate leaves, if the task has one at all."""
+    """Give the task the disturbance that this candidate leaves, if the task has one at all."""
     if pool.task.disturbance is None:
         return pool.task
     return replace(pool.task, disturbance=_unexplained_by(candidate, pool) or pool.task.disturbance)
@@ -123,7 +123,7 @@ def _refined(pool: Pool, networks: Networks) -> Pool:
 
 
 def _forecast_score(pool: Pool, disturbance: Disturbance | None) -> Score:
-    """Of the best entry, over windows of the held-out stretches. A disturbance may learn from the rows between."""
+    """Score the best entry over windows of the held-out stretches. A disturbance may learn from the rows between."""
     scores = []
     for number, trial in sorted(_best(pool).trials.items()):
         data, stretches = pool.folds[number].train, judged_on(pool.folds[number])

@@ -121,7 +121,7 @@ class OpenSpace(Space):
             yield recipe
 
     def _linear_models(self, pool: Pool) -> list[Recipe]:
-        """Low orders first."""
+        """The low orders come first."""
         networks, hints = self._networks, None
         if networks.structure and self._hidden:
             hints = replace(networks, structure=replace(networks.structure, hidden=(), activation="tanh"))

@@ -18,7 +18,7 @@ _STILL_FADING = 0.9  # of the gap halfway through the recovery
 
 
 def respond(member: Dynamics, inputs: Array, levels: Array | None = None) -> tuple[Array, Flags]:
-    """To inputs of shape (runs, steps, inputs), from rest at the outputs' mean or at a row of `levels` each."""
+    """Run on inputs of shape (runs, steps, inputs), from rest at the outputs' mean or at a row of `levels` each."""
     runs, steps, n_inputs = inputs.shape
     levels = np.zeros((1, member.n_outputs)) if levels is None else levels
     states = member.at_rest(np.zeros((len(levels), n_inputs)), levels)

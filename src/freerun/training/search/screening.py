@@ -77,7 +77,7 @@ def seems_unstable(feedback: Array) -> bool:
 
 
 def response_times(member: Dynamics, data: Dataset) -> Array:
-    """For each output, the samples until its step responses stay within 1/e of where they end.
+    """For each output, count the samples until its step responses stay within 1/e of where they end.
 
     Unlike a regression on the log, a model of the plant alone does not take a drift for the plant's own slowness.
     """

@@ -61,7 +61,7 @@ def best_sound(pool: Pool, entries: Sequence[Entry]) -> Entry | None:
 
 
 def of_one_kind(pool: Pool, entries: Sequence[Entry], kinds: Iterable[tuple[int, ...]]) -> list[Entry]:
-    """Those with the first set of integrating outputs, unless the best with a later set is clearly better."""
+    """Keep those with the first set of integrating outputs, unless the best with a later set is clearly better."""
     groups = ([entry for entry in entries if entry.recipe.integrating == kind] for kind in kinds)
     kept: list[Entry] = []
     for group in filter(None, groups):

@@ -139,7 +139,7 @@ class Pool:
         return [self.entries[recipe] for recipe in dict.fromkeys(recipes) if recipe in self.entries]
 
     def complete(self, entries: Iterable[Entry]) -> list[Entry]:
-        """Those that have trained on every fold, best first."""
+        """List the entries that have trained on every fold, best first."""
         return sorted((e for e in entries if len(e.trials) == len(self.folds)), key=lambda entry: entry.error)
 
     def ranked(self, entries: Iterable[Entry], fold: int) -> list[Trial]:

@@ -116,7 +116,7 @@ def _regress_path(design: Design, trainable: Indices, parameters: Array, feature
 
 
 def _ridge(design: Design, features: Array, targets: Array) -> Array | float:
-    """For a regression that is a model in itself: a prior that weights fade with their lag."""
+    """A regression that is a model in itself gets a prior that weights fade with their lag."""
     if not design.closed_form or not design.regularisation:
         return _NO_RIDGE
     weights, bias = regress(features, targets)

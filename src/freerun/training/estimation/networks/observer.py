@@ -89,7 +89,7 @@ def _with_gain(member: Member, gain: Array | float) -> Member:
 
 
 def _with_kalman_gains(member: Member, data: Dataset, rows: Indices, before: Array, after: Array) -> Iterator[Member]:
-    """With no gain, and with several Kalman gains for the linearisation averaged over all that the data visits."""
+    """Propose no gain, and several Kalman gains for the linearisation averaged over all that the data visits."""
     wiring, hidden = member.wiring, member.wiring.positions("state")
     newest = _newest(member)
     taps, columns, outputs = data.tapped(wiring.taps, rows), wiring.columns("state"), after[:, newest]

@@ -47,7 +47,7 @@ class LinearPath:
         self._sources = places[self._filled].astype(np.int64) - 2
 
     def radii(self, parameters: Array) -> Array:
-        """Of the slowest few poles, apart from the integrators; slowest first."""
+        """Give those of the slowest few poles, slowest first, apart from the integrators."""
         radii = np.zeros(WATCHED_POLES)
         if len(self._sources):
             real, imaginary, *_ = lapack.dgeev(self._matrix(parameters), compute_vl=False, compute_vr=False)
