@@ -18,6 +18,8 @@ from freerun.training.dataset import Dataset, intersect, scaled_signals
 
 _SHORT, _SHORT_FOR_A_SLOW_PLANT = 12_000, 40_000  # measurements; with more, one fold is evidence enough
 _FOLDS = 4
+_HELD_OUT_OF_A_LONG_LOG = 0.2
+_FEWEST_TRAINED, _FEWEST_JUDGED = 10, 3  # measurements in a usable fold
 _MOST_JUDGED = 30_000
 _ROWS_PER_STRETCH, _MOST_STRETCHES = 10_000, 8
 _WARMUP = 50
@@ -52,7 +54,7 @@ def folds_for(data: Dataset, validation: Any, lag: int, time_constant: float, in
     else:
         most = _SHORT_FOR_A_SLOW_PLANT if data.spans_few(time_constant) else _SHORT
         short = data.n_rows * len(data.outputs) <= most
-        fraction = float(validation or (1 / _FOLDS if short else 0.2))
+        fraction = float(validation or (1 / _FOLDS if short else _HELD_OUT_OF_A_LONG_LOG))
         count = min(math.floor(1 / fraction), _FOLDS) if short else 1
         first = math.floor(0.5 / fraction) if inner and count == 1 and validation is None else 0
         folds = [_fold(data, fraction, number, lag) for number in range(first, first + count)]
@@ -79,7 +81,7 @@ def is_step_test(data: Dataset) -> bool:
 
 def _is_usable(fold: Fold, lag: int) -> bool:
     judged = replace(fold.train, spans=fold.held_out.scored_spans)
-    return fold.train.measurements_after(lag) >= 10 and judged.measurements_after(0) >= 3
+    return fold.train.measurements_after(lag) >= _FEWEST_TRAINED and judged.measurements_after(0) >= _FEWEST_JUDGED
 
 
 def _fold(data: Dataset, fraction: float, number: int, lag: int) -> Fold:

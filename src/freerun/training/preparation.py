@@ -34,6 +34,7 @@ from freerun.training.search.space import Space
 
 _LONGEST_WARMUP = 30
 _SHORT_HORIZON = 10
+_KEPT_BACK = 6  # one in this many iterations
 _GIVEN_SHARE = 0.2  # of a search's budget, for each member of a given structure
 
 
@@ -73,9 +74,8 @@ def plan_for(log: Log, structure: Structure | ODE | Model | None, options: Optio
     assert not isinstance(structure, ODE)
     model = structure if isinstance(structure, Model) else None
     data = updating.dataset_for(log.record, model) if model else Dataset.of(log.record)
-    networks = Networks(
-        None if isinstance(structure, Model) else structure, data, _screening(log, data, options), options.seed
-    )
+    fixed = None if isinstance(structure, Model) else structure
+    networks = Networks(fixed, data, _screening(log, data, options), options.seed)
     space = _space(structure, networks, options)
     if is_step_test(data):
         data = data.after_rest(space.lag)
@@ -101,14 +101,8 @@ def _plan_for_equations(log: Log, given: Given, options: Options, clock: Clock) 
     folds = folds_for(data, validation_for(options.validation, log.record), space.lag, 0.0, inner=True)
     share = _GIVEN_SHARE * (3 if given.system.terms else 1)  # networks bring a small search with them
     work = share * budget(data.n_rows, options.effort) * (options.ensemble or 1)
-    return Plan(
-        data,
-        networks,
-        space,
-        task,
-        folds[: starts_paid_for(space.sample_recipe(task), data.n_rows, 4 * work, task)],
-        work,
-    )
+    starts = starts_paid_for(space.sample_recipe(task), data.n_rows, 4 * work, task)
+    return Plan(data, networks, space, task, folds[:starts], work)
 
 
 def _screening(log: Log, data: Dataset, options: Options) -> Screening:
@@ -117,9 +111,8 @@ def _screening(log: Log, data: Dataset, options: Options) -> Screening:
         raise OptionError("stable=True allows no output to integrate, so leave it out or integrating= empty")
     controlled = log.feedback.inputs
     delays = delay_variants(data, dead_times(log.record, log.feedback), controlled)
-    return Screening(
-        delays, controlled, None if data.varying_inputs else season(log.record), options.stable, integrating
-    )
+    period = None if data.varying_inputs else season(log.record)
+    return Screening(delays, controlled, period, options.stable, integrating)
 
 
 def _space(structure: Structure | Model | None, networks: Networks, options: Options) -> Space:
@@ -169,4 +162,6 @@ def _check_length(data: Dataset, networks: Networks) -> None:
 
 def before_refit(task: Task) -> Task:
     """Under an iteration limit, a few are kept back for the data that is held out at first."""
-    return replace(task, max_iterations=task.max_iterations and task.max_iterations - task.max_iterations // 6)
+    if task.max_iterations is None:
+        return task
+    return replace(task, max_iterations=task.max_iterations - task.max_iterations // _KEPT_BACK)

@@ -52,10 +52,8 @@ def free_run_errors(candidate: Candidate, data: Dataset, task: Task, stretches: 
     """The measurement less the plant's free run, from the start of that run on."""
     start, states = starting_states(candidate, data, task, stretches)
     segments = Segments.free_run(start, stretches.end)
-    cells, outputs = (
-        Cells.of(segments, data.y),
-        candidate.form.program(candidate.parameters).run(data.u, data.y, segments, states).y,
-    )
+    cells = Cells.of(segments, data.y)
+    outputs = candidate.form.program(candidate.parameters).run(data.u, data.y, segments, states).y
     return (data.y[cells.rows, cells.outputs] - outputs[cells.rows, cells.outputs]).clip(-WORST, WORST), cells
 
 
@@ -90,6 +88,9 @@ def _forecasts(candidate: Candidate, task: Task, stretches: Segments) -> Segment
 
 def mean_rms(errors: Array) -> float:
     """The RMS of each output's errors, averaged. Signals are scaled, so this is a fraction of their spread."""
-    counts = np.count_nonzero(~np.isnan(errors), axis=0)
-    squares = np.nansum(errors**2, axis=0)
+    return mean_rms_of_sums(np.nansum(errors**2, axis=0), np.count_nonzero(~np.isnan(errors), axis=0))
+
+
+def mean_rms_of_sums(squares: Array, counts: Array) -> float:
+    """Take the same from each output's sum of squared errors, and their count."""
     return float(np.sqrt(squares[counts > 0] / counts[counts > 0]).mean()) if counts.any() else WORST

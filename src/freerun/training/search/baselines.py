@@ -46,9 +46,8 @@ def run_baselines(networks: Networks, pool: Pool, few: bool) -> None:
         for order in _FEW_ORDERS if few else _ORDERS:
             ridges = [0.0] if few or order < 4 else [0.0, 1.0]
             recipes = [regression(networks, order, delays, task, ridge) for ridge in ridges]
-            stalled = len(errors) > 4 and min(errors[-3:]) > 0.99 * min(errors[:-3])
             too_large = len(recipes[0].wiring.taps) > _MOST_REGRESSORS
-            if stalled or too_large or (errors and task.clock.expired()):
+            if _has_stalled(errors) or too_large or (errors and task.clock.expired()):
                 break
             if not pool.has_data_for(recipes[0], _MEASUREMENTS_PER_WEIGHT):
                 break
@@ -58,6 +57,11 @@ def run_baselines(networks: Networks, pool: Pool, few: bool) -> None:
         orders = (order + len(pool.data.outputs) - 1 for order in _WHITENED_ORDERS)
         recipes = [networks.recipe(Choice(StateSpace, n, networks.screening.delays[0]), task) for n in orders]
         _run(pool, recipes, here=False)
+
+
+def _has_stalled(errors: list[float]) -> bool:
+    """The last three orders have gained less than 1% over the best before them."""
+    return len(errors) > 4 and min(errors[-3:]) > 0.99 * min(errors[:-3])
 
 
 def _run(pool: Pool, recipes: list[NetworkRecipe], here: bool = True) -> None:

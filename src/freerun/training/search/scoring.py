@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from freerun.arrays import Array
-from freerun.training.estimation.held_out import WORST
+from freerun.training.estimation.held_out import mean_rms_of_sums
 
 CLEARLY, PROBABLY = 1.5, 1.0  # standard errors
 MOST_BLOCKS, _FEWEST_BLOCKS = 24, 8
@@ -45,16 +45,11 @@ class Score:
 
     @cached_property
     def error(self) -> float:
-        """The RMS of each output's errors, averaged. Signals are scaled, so this is a fraction of their spread."""
-        return _mean_rms(self.squares.sum(axis=0), self.counts.sum(axis=0))
+        return mean_rms_of_sums(self.squares.sum(axis=0), self.counts.sum(axis=0))
 
     @property
     def block_errors(self) -> Array:
-        return np.array(list(map(_mean_rms, self.squares, self.counts)))
-
-
-def _mean_rms(squares: Array, counts: Array) -> float:
-    return float(np.sqrt(squares[counts > 0] / counts[counts > 0]).mean()) if counts.any() else WORST
+        return np.array(list(map(mean_rms_of_sums, self.squares, self.counts)))
 
 
 def is_better(challenger: Score, holder: Score, correlation_time: float, margin: float = CLEARLY) -> bool:

@@ -32,7 +32,6 @@ def search(space: Space, networks: Networks, empty: Pool, size: int | None) -> O
     chosen = space.select(pool, size)
     if space.is_open and chosen.winner.recipe.linear and not chosen.winner.recipe.integrating:
         return Outcome(pool, chosen, chosen)
-    rivals = [
-        e for r, e in pool.entries.items() if r.linear and not r.integrating and (space.is_open or not space.allows(r))
-    ]
+    stable = [entry for recipe, entry in pool.entries.items() if recipe.linear and not recipe.integrating]
+    rivals = [entry for entry in stable if space.is_open or not space.allows(entry.recipe)]
     return Outcome(pool, chosen, choose(pool, rivals, 1))
