@@ -38,9 +38,15 @@ def test_grid_search_over_a_pipeline_finds_the_true_order_despite_gaps():
     assert search.predict(record.u[:7]).shape == (7,)
 
 
+def test_what_is_known_of_the_plant_reaches_the_fit():
+    record = fr.plants.get("linear").record(300, seed=0)
+    estimator = clone(fr.Regressor(LINEAR, bounds={"y": (0, None)}, n_jobs=1)).fit(record.u, record.y)
+    assert estimator.predict(record.u).min() == 0
+
+
 def test_a_clone_has_the_parameters_and_no_model():
     estimator = fr.Regressor(fr.NARX({"y": 2}, 1, (3,)), horizon=5, seed=3)
     assert clone(estimator).get_params() == estimator.get_params()
-    assert set(estimator.get_params()) <= set(inspect.signature(fr.fit).parameters)
+    assert set(estimator.get_params()) == set(inspect.signature(fr.fit).parameters) - {"records", "progress"}
     with pytest.raises(NotFittedError):
         clone(estimator).predict(np.zeros((3, 1)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from freerun.arrays import Array
 from freerun.data.record import Record, as_columns
 from freerun.extras import require
 from freerun.models.structures import Structure
-from freerun.training.fit import fit
+from freerun.training.fit import Interval, fit
 
 require("sklearn", "Regressor", "scikit-learn")
 
@@ -28,12 +29,15 @@ class Regressor(RegressorMixin, BaseEstimator):
 
     def __init__(
         self, structure: Structure | None = None, *, horizon: int | None = None,
-        validation: float | None = None, stable: bool | None = None, ensemble: int | None = None,
+        validation: float | None = None, stable: bool | None = None, closed_loop: bool | None = None,
+        integrating: Sequence[str] | None = None, bounds: Mapping[str, Interval] | None = None,
+        gains: Mapping[tuple[str, str], Interval] | None = None, ensemble: int | None = None,
         seed: int = 0, effort: str = "normal", time_limit: float | None = None,
         max_iterations: int | None = None, n_jobs: int | None = None,
     ) -> None:  # fmt: skip
         self.structure, self.horizon, self.validation = structure, horizon, validation
         self.stable, self.ensemble, self.seed, self.effort = stable, ensemble, seed, effort
+        self.closed_loop, self.integrating, self.bounds, self.gains = closed_loop, integrating, bounds, gains
         self.time_limit, self.max_iterations, self.n_jobs = time_limit, max_iterations, n_jobs
 
     def fit(self, X: Any, y: Any) -> Regressor:
