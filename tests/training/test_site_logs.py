@@ -27,8 +27,8 @@ def gain(model):
     return model.gains()["gain"].iloc[0]
 
 
-def under_control(n, seed):
-    set_point, load = steps(n, seed)[np.arange(n) // 4], lfilter([0.03], [1, -0.99], noise(n, seed + 1, 1.0))
+def under_control(n, seed, size=1.0):
+    set_point, load = size * steps(n, seed)[np.arange(n) // 4], lfilter([0.03], [1, -0.99], noise(n, seed + 1, 1.0))
     u, x, y, summed = np.zeros(n), np.zeros(n), noise(n, seed + 2), 0.0
     for k in range(2, n):
         x[k] = 1.7 * x[k - 1] - 0.72 * x[k - 2] + 0.04 * (u[k - 2] + load[k - 2])
@@ -144,6 +144,21 @@ def test_a_change_of_gain_is_followed_where_the_log_shows_it(old):
     model = fr.fit(valve_log(3000, 1, 0.3, 1.0, factor=0.85)[100:], old)
     shown, unseen = valve_log(2000, 2, 0.35, 1.0, size=0, factor=0.85), valve_log(2000, 2, -1.0, -0.3, size=0)
     assert error(model, shown) < 0.1 * error(old, shown) and error(model, unseen) < 0.02
+
+
+def test_an_update_on_a_quiet_loop_keeps_the_observer_the_doubts_and_the_verdict():
+    old = fr.fit(under_control(3000, 0), SECOND_ORDER)
+    model, test = fr.fit(under_control(1500, 5, size=0.0), old), under_control(1500, 10)
+    before, after = (np.nanstd(each.simulate(test).y - test.y) for each in (old, model))
+    widths = [np.ptp(each.gains()[["low", "high"]].to_numpy()) for each in (old, model)]
+    assert after < 1.2 * before and widths[1] == pytest.approx(widths[0])
+    assert "failure" not in [finding.severity for finding in model.findings]
+
+
+def test_knowledge_that_the_log_contradicts_is_named():
+    u = steps(600, 0)
+    model = fr.fit(fr.Record(u, plant(u)), SECOND_ORDER, gains={("u", "y"): (None, 1.5)}, bounds={"y": (0, None)})
+    assert {"gain_bounds", "output_bounds"} <= {finding.code for finding in model.findings}
 
 
 def test_outside_the_training_range_a_run_warns_and_its_interval_widens():

@@ -19,7 +19,7 @@ from freerun.training.assembly import assemble
 from freerun.training.equations import about_parameters
 from freerun.training.estimation.constraints import Anchor
 from freerun.training.finishing import finish
-from freerun.training.knowledge import about_gains, output_bounds
+from freerun.training.knowledge import about_bounds, about_gains, output_bounds
 from freerun.training.options import Options
 from freerun.training.preparation import Log, before_refit, plan_for
 from freerun.training.runtime.clock import Clock
@@ -118,6 +118,7 @@ def _fit(
         *about_soundness(finished, pool),
         *about_parameters(model),
         *about_gains(options.gains, model, plan.data),
+        *about_bounds(bounds, log.record),
         *gain_findings(model),
     )
     model = replace(model, findings=gravest_first(findings), bounds=bounds)

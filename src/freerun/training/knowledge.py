@@ -10,6 +10,7 @@ import numpy as np
 
 from freerun.arrays import Array
 from freerun.data.channels import Channels, find_name, quoted
+from freerun.data.record import Record
 from freerun.diagnosis.findings import Finding
 from freerun.errors import OptionError
 from freerun.models.model import Model
@@ -20,6 +21,7 @@ from freerun.training.search.probes import plant_response
 _SETTLING = 8  # time constants
 _POINTS, _LINES = 36, 6  # in all, and with several inputs
 _NUDGE = 0.002  # of the range: a close neighbour shows the slope at a point, and the next point the mean slope between
+_BEYOND_NOISE, _SELDOM = 0.05, 0.02  # of an output's range, and of the rows
 _TOLERANCE = 0.01  # of a typical gain
 
 
@@ -94,12 +96,26 @@ def _lines(data: Dataset, along: int, points: int) -> Array:
 
 def about_gains(gains: Any, model: Model, data: Dataset) -> Iterator[Finding]:
     """A penalty can be outweighed, so the finished model is checked on a finer grid and for longer."""
-    assert model.training is not None
-    for bounds in gain_bounds(gains, data, 3 * model.training.time_constant, 2 * _POINTS):
+    for bounds in gain_bounds(gains, data, np.inf, 2 * _POINTS):
         inputs = np.repeat(bounds.levels.reshape(-1, 1, len(data.inputs)), bounds.settling, axis=1)
-        steady = plant_response(model, inputs)[:, -1, bounds.output]
-        slopes = bounds.slopes(steady)
-        if slopes.min() < bounds.lower - _TOLERANCE or slopes.max() > bounds.upper + _TOLERANCE:
-            cause, effect = data.inputs.names[bounds.input], data.outputs.names[bounds.output]
+        slopes = bounds.slopes(plant_response(model, inputs)[:, -1, bounds.output])
+        room = np.minimum(slopes - bounds.lower, bounds.upper - slopes)
+        cause, effect = data.inputs.names[bounds.input], data.outputs.names[bounds.output]
+        if room.min() < -_TOLERANCE:
             text = f"The gain from {cause} to {effect} could not be kept within its bounds everywhere."
-            yield Finding("gain_bounds", "caution", text, effect, "Check the bounds against model.gains().")
+        elif np.median(room) < min(_TOLERANCE, (bounds.upper - bounds.lower) / 4):
+            text = f"The gain from {cause} to {effect} mostly sits on its bound, so the log may contradict that."
+        else:
+            continue
+        yield Finding("gain_bounds", "caution", text, effect, "Check the bounds against a fit without them.")
+
+
+def about_bounds(bounds: Array | None, record: Record) -> Iterator[Finding]:
+    if bounds is None:
+        return
+    slack = _BEYOND_NOISE * (np.nanmax(record.y, axis=0) - np.nanmin(record.y, axis=0))
+    beyond = ((record.y < bounds[0] - slack) | (record.y > bounds[1] + slack)).mean(axis=0)
+    for name, share in zip(record.output_names, beyond, strict=True):
+        if share > _SELDOM:
+            text = f"{name} is well outside its bounds in {share:.0%} of the log."
+            yield Finding("output_bounds", "caution", text, name, "Check the bounds and their unit.")

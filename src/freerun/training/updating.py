@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import msgspec
@@ -11,11 +12,13 @@ import numpy as np
 from freerun.arrays import Array
 from freerun.data import signals
 from freerun.data.record import Record
-from freerun.diagnosis.findings import Finding
+from freerun.diagnosis.findings import Finding, gravest_first
 from freerun.errors import DivergenceError, FreerunWarning
 from freerun.models import alignment
+from freerun.models.dynamics import Dynamics
 from freerun.models.ensemble import scaled, scaling, unscaled
 from freerun.models.intervals import lingering
+from freerun.models.member import Member
 from freerun.models.model import Model
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.constraints import Anchor
@@ -27,6 +30,7 @@ _ANOTHER_UNIT = 3.0  # a ratio of spreads that no wear explains
 _COMPARED_ROWS = 20_000  # of a log, that are searched for a change of unit
 _FEWEST_COMPARED = 10
 _MOVES_WITH = 0.5  # a correlation; below it, the ratio of spreads says nothing of the unit
+_ABOUT_EXCITATION = "weak_excitation", "collinear_inputs", "open_gain", "uncertain_gain"
 _SCORED_ROWS = 100_000
 
 
@@ -104,17 +108,40 @@ def anchor_for(model: Model, data: Dataset) -> Anchor | None:
 
 def with_its_past(new: Model, old: Model, record: Record, anchor: Anchor | None) -> Model:
     """What the new log could not show comes from the old model, and a finding says what has changed."""
-    new = replace(new, findings=(*new.findings, _changes(new, old, record, anchor)))
-    if anchor is None or old.training is None or new.training is None:
+    if anchor and old.training and new.training:
+        calibration = old.training.calibration
+        if calibration and new.training.calibration:
+            calibration = calibration.no_narrower_than(new.training.calibration)
+        new = replace(
+            new,
+            members=tuple(map(_with_observer_of, old.members, new.members)),
+            warmup=max(new.warmup, old.warmup),
+            training=msgspec.structs.replace(
+                new.training, calibration=calibration, time_constant=old.training.time_constant
+            ),
+            baseline=old.baseline or new.baseline,
+            replicates=old.replicates,  # the new ones are all held to the old model, and so agree whatever it got wrong
+            findings=gravest_first(_merged(new.findings, old.findings)),
+        )
+    return replace(new, findings=(*new.findings, _changes(new, old, record, anchor)))
+
+
+def _with_observer_of(old: Dynamics, new: Dynamics) -> Dynamics:
+    """An observer that is tuned on a narrow log would start badly everywhere else."""
+    if not isinstance(old, Member) or not isinstance(new, Member):
         return new
-    calibration = old.training.calibration
-    if calibration and new.training.calibration:
-        calibration = calibration.no_narrower_than(new.training.calibration)
-    training = msgspec.structs.replace(new.training, calibration=calibration, time_constant=old.training.time_constant)
-    baseline = old.baseline and replace(old.baseline, warmup=new.warmup)
-    # A gain that the new log leaves open is still known from the old one.
-    findings = tuple(f for f in new.findings if f.code not in ("weak_excitation", "collinear_inputs", "open_gain"))
-    return replace(new, training=training, baseline=baseline or new.baseline, findings=findings)
+    parameters = np.r_[new.parameters[: new.n_weights], old.parameters[new.n_weights :]]
+    return replace(new, parameters=parameters, rest=old.rest, schedule=old.schedule, disturbance=old.disturbance)
+
+
+def _merged(new: Sequence[Finding], old: Sequence[Finding]) -> Iterator[Finding]:
+    """What a narrow log cannot show is known from the old one, with that one's doubts."""
+    yield from (finding for finding in old if finding.code in _ABOUT_EXCITATION or finding.severity == "failure")
+    for finding in new:
+        if finding.code == "feedback":
+            yield msgspec.structs.replace(finding, severity="caution")
+        elif finding.code not in _ABOUT_EXCITATION:
+            yield finding
 
 
 def _changes(new: Model, old: Model, record: Record, anchor: Anchor | None) -> Finding:

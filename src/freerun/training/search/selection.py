@@ -18,6 +18,7 @@ from freerun.training.search.trials import Entry, Pool, Trial, judged_on
 
 _CONSIDERED = 5  # of each fold, for an ensemble
 _NEAR = 1.5  # a ratio of errors
+_MUCH_BETTER = 0.8  # a ratio of errors at which to pass a network over would cost far more than to take a lucky one
 _WORTH_A_NETWORK = 0.99  # of a linear model's error. Innovations are mostly noise, so there any clear gain will do
 
 
@@ -110,7 +111,9 @@ def helpful(pool: Pool, entries: Sequence[Entry], winner: Entry) -> list[Trial]:
 
 def _is_worth_it(pool: Pool, network: Entry, linear: Entry) -> bool:
     ratio = network.error / (linear.score_on(network.trials).error + 1e-300)
-    return pool.beats(network, linear) and (ratio < _WORTH_A_NETWORK or pool.task.disturbance is not None)
+    if ratio >= _WORTH_A_NETWORK and pool.task.disturbance is None:
+        return False
+    return pool.beats(network, linear, PROBABLY if ratio < _MUCH_BETTER else CLEARLY)
 
 
 def choose(pool: Pool, entries: Sequence[Entry], size: int | None) -> Selection:

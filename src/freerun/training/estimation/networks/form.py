@@ -16,6 +16,7 @@ from freerun.engine.wiring import Wiring
 from freerun.models.member import Member
 from freerun.training.dataset import Dataset
 from freerun.training.estimation.candidate import Candidate, Penalty, Recipe, Task, block_rows
+from freerun.training.estimation.constraints import Anchor
 from freerun.training.estimation.networks.basis import Basis
 from freerun.training.estimation.networks.observer import with_observer
 from freerun.training.estimation.networks.rescaling import rescaled
@@ -124,7 +125,8 @@ class NetworkForm:
         return replace(candidate, parameters=self.basis.unfolded(weights), starts={})
 
     def deployed(self, candidate: Candidate, data: Dataset, task: Task) -> Member:
-        if task.disturbance:
+        is_anchored = any(isinstance(constraint, Anchor) for constraint in task.constraints)
+        if task.disturbance and not is_anchored:
             candidate = self._centred(candidate, data, task)
         member = with_observer(candidate, data, task, self.series_parallel)
         return member if self.pole_margin is None else without_needless_limits(member, data)
