@@ -41,10 +41,13 @@ _KINDS = {
     "disturbed": (1, 2, [NARX(2, [0, 2], (4,)), StateSpace(2, (3,))]),
 }
 KINDS = tuple(_KINDS)
+EXPORTED_KINDS = (*KINDS, "bounded")
 
 
 def random_model(kind, seed=0):
     """Only the kind "limited" reaches its limits, and so warns when it is simulated."""
+    if kind == "bounded":
+        return _bounded(random_model("ensemble", seed))
     n_inputs, n_outputs, structures = _KINDS[kind]
     integrating, limit = (0,) * (kind == "integrating"), {"limited": 0.3, "ensemble": 50.0}.get(kind)
     model = model_of(structures, n_inputs, n_outputs, seed, integrating, limit)
@@ -52,6 +55,13 @@ def random_model(kind, seed=0):
         members = (_observed(member, np.random.default_rng(seed), kind == "disturbed") for member in model.members)
         model = replace(model, members=tuple(members))
     return model
+
+
+def _bounded(model):
+    """Its first output is often at either bound, and its second at the only one that it has."""
+    bounds = np.quantile(model.simulate(random_record(model, 200)).y[model.warmup :], [0.3, 0.7], axis=0)
+    bounds[1, 1] = np.inf
+    return replace(model, bounds=bounds)
 
 
 def _observed(member, random, disturbed):

@@ -11,7 +11,7 @@ from deployed import assert_follows_library, assert_same_outputs, unwarned
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from known_equations import tangled_model
-from random_models import KINDS, model_of, random_model, random_record, renamed
+from random_models import EXPORTED_KINDS, model_of, random_model, random_record, renamed
 
 import freerun as fr
 from freerun.interop.common import identifier
@@ -46,7 +46,7 @@ class Compiled:
         return self.call("rest", np.full(self.model.program.state_size, np.nan), u, y)[0]
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", EXPORTED_KINDS)
 def test_follows_the_library(kind, tmp_path):
     c = Compiled(random_model(kind), tmp_path)
     assert_follows_library(c.model, c.step, c.correct, c.rest)
@@ -60,7 +60,7 @@ def test_the_manuals_example_compiles(tmp_path):
     assert hasattr(ctypes.CDLL(str(tmp_path / "loop.so")), "every_sample")
 
 
-@pytest.mark.parametrize("kind", ["ensemble", "limited"])
+@pytest.mark.parametrize("kind", ["ensemble", "limited", "bounded"])
 def test_single_precision(kind, tmp_path):
     c = Compiled(random_model(kind), tmp_path, "single", "-O2")
     assert_follows_library(c.model, c.step, c.correct, c.rest, tolerance=2e-5)
@@ -119,6 +119,14 @@ def test_status_tells_of_limits_and_divergence(tmp_path):
     assert statuses == unwarned(model.simulate, record, warmup=5).limited[5:].tolist()
     _, y = c.step(state, [np.nan], "step_checked")
     assert c.status & DIVERGED and np.isnan(y).all()
+
+
+def test_a_bound_holds_the_output_and_is_no_limit(tmp_path):
+    doubling = fr.Model.from_weights(fr.NARX(0, [0], ()), [([[2.0]], [0.0])])
+    c = Compiled(replace(doubling, bounds=np.array([[-1.0], [3.0]])), tmp_path)
+    steps = [(c.step([0.0], [u], "step_checked")[1][0], c.status) for u in (-4.0, 1.0, 4.0)]
+    assert steps == [(-1.0, 0), (2.0, 0), (3.0, 0)]
+    assert np.isnan(c.step([0.0], [np.nan])[1][0])
 
 
 def test_needs_no_library_and_keeps_no_state(tmp_path):

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from deployed import assert_follows_library, assert_same_outputs
 from known_equations import tangled_model
-from random_models import KINDS, random_model, random_record, renamed
+from random_models import EXPORTED_KINDS, random_model, random_record, renamed
 
 import freerun as fr
 
 
-@pytest.mark.parametrize("kind", [*KINDS, "equations"])
+@pytest.mark.parametrize("kind", [*EXPORTED_KINDS, "equations"])
 def test_casadi_follows_the_library(kind):
     model = tangled_model() if kind == "equations" else random_model(kind)
     step, correct, rest = (fr.to_casadi(model, name) for name in ("step", "correct", "rest"))
@@ -39,7 +39,7 @@ def test_casadi_derivatives_equal_the_linearisation(kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["narx", "nar", "narmax", "state_space", "ensemble"])
+@pytest.mark.parametrize("kind", ["narx", "nar", "narmax", "state_space", "ensemble", "bounded"])
 def test_python_control_simulates_as_the_library_does(kind):
     model = random_model(kind)
     record, system = random_record(model, 40), fr.to_control(model)

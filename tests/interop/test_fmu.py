@@ -66,7 +66,8 @@ def one_point_late(y):
 
 
 @pytest.mark.parametrize(
-    ("kind", "feedthrough"), [("narx", False), ("nar", False), ("integrating", True), ("limited", True)]
+    ("kind", "feedthrough"),
+    [("narx", False), ("nar", False), ("integrating", True), ("limited", True), ("bounded", True)],
 )
 def test_is_valid_and_follows_the_library(kind, feedthrough, tmp_path):
     model = random_model(kind)

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 from deployed import assert_follows_library
 from known_equations import tangled_model
-from random_models import KINDS, random_model, random_record, renamed
+from random_models import EXPORTED_KINDS, random_model, random_record, renamed
 
 import freerun as fr
 
@@ -20,7 +20,7 @@ def session(model, folder, precision="double", function="step"):
 
 
 @pytest.mark.parametrize(
-    ("kind", "precision"), [*((kind, "double") for kind in [*KINDS, "equations"]), ("ensemble", "single")]
+    ("kind", "precision"), [*((kind, "double") for kind in [*EXPORTED_KINDS, "equations"]), ("ensemble", "single")]
 )
 def test_follows_the_library(kind, precision, tmp_path):
     model = tangled_model() if kind == "equations" else random_model(kind)

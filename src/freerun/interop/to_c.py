@@ -43,6 +43,8 @@ def c_files(model: Model, stem: str, single: bool = False) -> tuple[str, str]:
         for kind, values in zip(("offset", "scale"), ensemble.scaling(model, role), strict=True)
         if len(values)
     ]
+    if model.bounds is not None:
+        scaling += [table("output_lower", model.bounds[0], single), table("output_upper", model.bounds[1], single)]
     code = "".join(member["step"].body + member["correct"].body + member["rest"].body for member in members)
     tables = "".join(text for member in members for text in member["tables"])
     values = {
