@@ -82,6 +82,17 @@ def test_sparse_measurements_suffice():
     np.testing.assert_allclose(fitted(LAG.replace(y=y), FIRST_ORDER).parameters["value"], [2, 5], rtol=0.05)
 
 
+def test_the_delay_of_an_input_that_only_a_network_reads_is_found():
+    def valved(x, u, p):
+        return {"y": (p.valve(u.u) - x.y) / p.tau}
+
+    y = lagged(np.tanh(np.r_[np.full(9, U[0]), U[:-9]] / 2)) + 0.02 * noise(400, seed=2)
+    structure = fr.ODE(valved, ["y"], {"tau": fr.Parameter(20, lower=0), "valve": fr.Network((2,))}, hold="zero")
+    model = fitted(LAG.replace(y=y), structure)
+    assert model.members[0].sampling.delays == (9,)
+    assert model.parameters.loc["tau", "value"] == pytest.approx(5, rel=0.05)
+
+
 @pytest.mark.parametrize(("hold", "delay"), [("zero", 7), ("linear", 0)])
 def test_the_hold_and_the_delay_are_found(hold, delay):
     truth = fr.ODE(lag, {"y": fr.State(initial=0)}, {"gain": 2, "tau": 5}, hold=hold, delay=delay)

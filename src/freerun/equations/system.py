@@ -156,6 +156,12 @@ class System:
         results = sketch.call(self.function, sketch.arguments(self.function.n_arguments), kept)
         return replace(self, function=sketch.function(results))
 
+    @property
+    def network_inputs(self) -> list[int]:
+        """The inputs that have no effect while every term is zero."""
+        lost = self.function.read_arguments - self.keeping(()).function.read_arguments
+        return [at for at in range(self.n_inputs) if len(self.states) + at in lost]
+
     def bounded(self, x: Sequence[Any]) -> list[Any]:
         return [clip(value, *spec.bounds) for value, (_, spec) in zip(x, self.all_states, strict=True)]
 

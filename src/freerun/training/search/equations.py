@@ -41,6 +41,8 @@ class EquationSpace:
 
     def __init__(self, setting: Setting, timing: Timing, seed: int, size: int, resumed: bool) -> None:
         self._setting, self._timing, self._seed, self._size, self._resumed = setting, timing, seed, size, resumed
+        # The physics alone cannot time an input that acts only through networks, so it waits at the log's dead time.
+        self._physics_timing = timing.settling(setting.system.network_inputs)
         self._plain: Pool | None = None  # the one without a disturbance
         self._allowed: set[Recipe] = set()
 
@@ -55,7 +57,7 @@ class EquationSpace:
 
     def prepared(self, pool: Pool) -> Pool:
         """Finds the physics. If no run of them can be long, the task becomes one of forecasts."""
-        task, train, timing = pool.task, pool.folds[0].train, self._timing
+        task, train, timing = pool.task, pool.folds[0].train, self._physics_timing
         firsts = np.unique(pool.folds[0].held_out.first)
         setting = replace(self._setting, origins=np.r_[self._setting.origins, firsts[firsts >= pool.data.total_rows]])
         self._window = shortest_window(pool.data, setting.system.n_states)
@@ -70,11 +72,11 @@ class EquationSpace:
             noise = with_filter(runs.form.member(best.candidate.parameters), runs, task).noise
         self._fullest = recipe_after(best.candidate, noise=noise)
         self._physics = recipe_after(restarts.best.candidate, noise=noise)
-        return replace(pool.anew(task), may_win=self.allows, known=self._fullest.candidate())
+        return replace(pool.anew(task), may_win=self.allows)
 
     def pilots(self, pool: Pool) -> list[Recipe]:
         """Each step builds on the last, so they are all trained here, and only those that may win are left."""
-        entries = [self._refined(pool, self._timed(pool, self._surely_trained(pool, self._physics)))]
+        entries = [self._timed(pool, self._surely_trained(pool, self._physics), self._physics_timing)]
         self._physics = recipe_after(_first(entries[0]))
         if self._setting.system.terms and not self._resumed:
             entries += self._with_networks(pool, entries[0])
@@ -129,8 +131,8 @@ class EquationSpace:
             reason += " No network helped on held-out data, so all are left at zero."
         return Selection(exactly(pool, [physics], physics, 1), physics, reason)
 
-    def _timed(self, pool: Pool, entry: Entry) -> Entry:
-        return self._timing.best(pool, entry, partial(_trained, pool, iterations=_TIMING_ITERATIONS))
+    def _timed(self, pool: Pool, entry: Entry, timing: Timing) -> Entry:
+        return self._refined(pool, timing.best(pool, entry, partial(_trained, pool, iterations=_TIMING_ITERATIONS)))
 
     def _surely_trained(self, pool: Pool, recipe: EquationRecipe) -> Entry:
         """Even if time is up, it has a score."""
@@ -156,8 +158,8 @@ class EquationSpace:
             guessed = replace(guessed, first_horizon=self._fullest.first_horizon)
         kinds = [fitted, guessed] if len(fitted.coordinates) else [fitted]
         entries = pool.complete(entry for kind in kinds for entry in self._starts(pool, kind, [0]))[:1]
-        if entries and _ESSENTIAL * entries[0].error < physics.error:
-            sampling = _recipe(self._refined(pool, self._timed(pool, entries[0]))).sampling
+        if entries and (self._timing != self._physics_timing or _ESSENTIAL * entries[0].error < physics.error):
+            sampling = _recipe(self._timed(pool, entries[0], self._timing)).sampling
             if sampling != fitted.sampling:
                 return self._starts(pool, replace(_recipe(entries[0]), sampling=sampling), [0]) or entries
         return entries

@@ -35,6 +35,11 @@ class Timing:
     def plain(self) -> Sampling:
         return self.sampling([0] * len(self.delays))
 
+    def settling(self, inputs: Sequence[int]) -> Timing:
+        """The same timing, with the open delays of these inputs fixed at the suggested ones."""
+        settled = self.sampling(self.suggested).delays
+        return replace(self, delays=tuple(settled[at] if at in inputs else own for at, own in enumerate(self.delays)))
+
     def neighbours(self, now: Sampling, stride: int) -> Iterator[Sampling]:
         """Holds of like degree, and each open delay moved either way. A line is half a sample earlier than a step."""
         is_open = np.array([delay is None for delay in self.delays], dtype=np.int64)

@@ -86,7 +86,6 @@ class Pool:
     budget: float
     on_work: Callable[[float], None]
     may_win: Callable[[Recipe], bool] = lambda recipe: True  # whether its errors may stand for the pool's
-    known: Candidate | None = None  # a fair model that a space has before any trial
     spent: float = 0.0
     entries: dict[Recipe, Entry] = field(default_factory=dict)
     _soundness: dict[Trial, bool] = field(default_factory=dict)
