@@ -171,3 +171,12 @@ def test_a_damaged_file_is_refused(field, value, tmp_path):
     path.write_text(json.dumps(content))
     with pytest.raises(ModelFileError):
         fr.load(path)
+
+
+def test_an_ensemble_is_described_by_its_average_parameters():
+    structure = fr.ODE(pendulum, ["angle", "speed"], PENDULUM, ["angle"])
+    model = fr.Model.from_equations(structure, 0.05)
+    first = model.members[0]
+    both = replace(model, members=(first, replace(first, parameters=2 * first.parameters)))
+    assert both.parameters.loc["gain", "value"] == 3
+    assert "  gain = 3\n" in repr(both)

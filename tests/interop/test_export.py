@@ -1,10 +1,12 @@
 import sys
+import warnings
 from dataclasses import replace
 
 import pytest
 from random_models import random_model
 
 import freerun as fr
+from freerun.diagnosis.findings import Finding
 from freerun.errors import FileError, MissingExtraError, OptionError
 
 
@@ -23,6 +25,19 @@ def test_bad_options_write_nothing(tmp_path, name, options, message):
     with pytest.raises(OptionError, match=message):
         fr.export(random_model("narx"), tmp_path / name, **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("use", ["export", "to_casadi", "to_control", "MPC"])
+def test_a_failure_is_repeated_where_the_model_is_put_to_use(tmp_path, use):
+    findings = (
+        Finding("feedback", "failure", "It shows the controller.", advice="Log more."),
+        Finding("a", "caution", "b"),
+    )
+    model = replace(random_model("linear"), findings=findings)
+    with warnings.catch_warnings(record=True, action="always", category=fr.FindingWarning) as caught:
+        getattr(fr, use)(model, *[tmp_path / "plant.c"] * (use == "export"))
+    told = [(str(each.message), each.filename) for each in caught]
+    assert told == [("Do not rely on this model. It shows the controller. Log more.", __file__)]
 
 
 def test_swapped_arguments():

@@ -8,7 +8,7 @@ from freerun.files import C_FILE, FMU_FILE, ONNX_FILE, PathLike, replacing
 from freerun.interop.to_c import c_files
 from freerun.interop.to_fmu import fmu_archive
 from freerun.interop.to_onnx import onnx_graph
-from freerun.models.model import Model, check_model
+from freerun.models.model import Model, check_model, warn_of_failures
 
 _KINDS = {".c": C_FILE, ".onnx": ONNX_FILE, ".fmu": FMU_FILE}
 
@@ -34,6 +34,7 @@ def export(
         raise OptionError("function= is for ONNX only; exported C holds all three functions")
     if measurements and suffix != ".fmu":
         raise OptionError("measurements=True is for an FMU only; C and ONNX take them through `correct`")
+    warn_of_failures(model)
     contents = _contents(model, path, precision == "single", function, measurements)
     with ExitStack() as stack:  # no file is replaced until all are written
         for target, content in contents.items():

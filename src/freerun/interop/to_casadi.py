@@ -10,7 +10,7 @@ from freerun.engine.wiring import Activation
 from freerun.equations.graph import Function, Node
 from freerun.extras import require
 from freerun.models.lowering import routine
-from freerun.models.model import Model, check_model
+from freerun.models.model import Model, check_model, warn_of_failures
 from freerun.models.operations import Pick, Term, Vector
 
 _NAMES = {
@@ -26,6 +26,7 @@ def to_casadi(model: Model, function: str = "step") -> Any:
     maps (u, y) to a state.
     """
     check_model(model, "to_casadi")
+    warn_of_failures(model)
     casadi = require("casadi", "to_casadi")
     trace, arguments, results = routine(model, function)
     symbols = [casadi.SX.sym(name, size) for name, size in arguments.items()]

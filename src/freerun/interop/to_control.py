@@ -4,7 +4,7 @@ from typing import Any
 
 from freerun.arrays import Array
 from freerun.extras import control_signals, require
-from freerun.models.model import Model, check_model
+from freerun.models.model import Model, check_model, warn_of_failures
 from freerun.models.stepper import Stepper
 
 
@@ -14,6 +14,7 @@ def to_control(model: Model, name: str | None = None) -> Any:
     python-control reserves the dot, so a dot in a channel's name becomes an underscore.
     """
     check_model(model, "to_control")
+    warn_of_failures(model)
     control = require("control", "to_control")
 
     def update(time: float, state: Array, u: Array, parameters: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from freerun.diagnosis.findings import Finding
 from freerun.engine.runnable import Flags
 from freerun.engine.segments import Segments
 from freerun.engine.wiring import Layer
-from freerun.errors import DataError, OptionError
+from freerun.errors import DataError, FindingWarning, OptionError
 from freerun.models import alignment
 from freerun.models.checks import frozen
 from freerun.models.ensemble import Ensemble
@@ -256,6 +257,13 @@ class Model(Ensemble):
     def _repr_html_(self) -> str:
         return model_html(self, self.findings)
 
+    def _parameter_lines(self) -> list[str]:
+        if isinstance(self.members[0], Member):
+            return []
+        from freerun.models.equations import results
+
+        return results.parameter_lines(self)
+
     def __repr__(self) -> str:
         best = self.members[0]
         kind, size = best.describe(), f"{self.n_parameters:,} weights"
@@ -266,6 +274,7 @@ class Model(Ensemble):
         lines = [
             f"{kind[0].upper()}{kind[1:]} ({size})",
             f"  outputs: {', '.join(self.output_names)}",
+            *(f"  {line}" for line in self._parameter_lines()),
             *(f"  {line}" for line in best.details(self.inputs, self.outputs)),
             f"  sample time: {rate}; warm-up: {self.warmup} samples",
         ]
@@ -277,6 +286,13 @@ class Model(Ensemble):
             if np.isfinite(upper):
                 lines.append(f"  limits on {name}: {lower:.6g} to {upper:.6g}")
         return "\n".join(lines)
+
+
+def warn_of_failures(model: Model) -> None:
+    """Repeat the gravest findings where a model is put to use, which may be long after the fit and by someone else."""
+    for finding in model.findings:
+        if finding.severity == "failure":
+            warnings.warn(f"Do not rely on this model. {finding}", FindingWarning, stacklevel=3)
 
 
 def check_model(model: object, caller: str) -> None:

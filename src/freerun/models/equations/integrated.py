@@ -168,10 +168,6 @@ class Integrated:
 
     def details(self, inputs: Channels, outputs: Channels) -> list[str]:
         lines = [f"states: {', '.join(name for name, _ in self.system.states)}"]
-        for at, (name, spec) in enumerate(self.system.parameters):
-            std = self.estimates.std[at] if self.estimates else None
-            note = " (fixed)" if spec.fixed else " (mean of the experiments)" if spec.per_experiment else ""
-            lines.append(f"{name} = {self.parameters[at]:.5g}{f' ± {std:.2g}' if std else ''}{note}")
         if idle := [term.name for at, term in enumerate(self.system.terms) if at not in self.active_terms]:
             lines.append(f"networks left at zero: {', '.join(idle)}")
         if len(inputs):

@@ -40,6 +40,16 @@ def parameter_table(model: Ensemble) -> pd.DataFrame:
     return pd.DataFrame(table, pd.Index(list(rows), name="parameter"), ["value", "std"], dtype=float)
 
 
+def parameter_lines(model: Ensemble) -> list[str]:
+    """The table's values for a model's description. Those of an ensemble are the members' average."""
+    table, lines = parameter_table(model), []
+    for name, spec in _members(model, "parameters")[0].system.parameters:
+        value, std = table["value"][name], table["std"][name]
+        note = " (fixed)" if spec.fixed else " (mean of the experiments)" if spec.per_experiment else ""
+        lines.append(f"{name} = {value:.5g}{f' ± {std:.2g}' if 0 < std < np.inf else ''}{note}")
+    return lines
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class LearnedTerm:
     """A network of the equations. Call it on numbers or arrays, in the user's units.
