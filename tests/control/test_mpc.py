@@ -139,6 +139,21 @@ def test_measured_disturbances_are_met_ahead_if_they_are_known_ahead():
     assert mpc.step(0.0, 0.0, measured=0.5)[1] == mpc.step(0.0, 0.0, measured=np.inf)[1] == 0.5
 
 
+def test_a_wild_measured_disturbance_is_held_and_noted():
+    mpc = fr.MPC(arx([0.9], [0.1, 0.2]), 20, measured="feed")
+    steps = [(mpc.step(0.0, 0.0, measured=feed)[1], mpc.plan.notes) for feed in (0.1, 1e9, 0.2)]
+    note = "a measured or applied input was implausible, and its last value was held"
+    assert steps == [(0.1, ()), (0.1, (note,)), (0.2, ())]
+
+
+def test_a_load_may_be_for_the_moved_inputs_alone():
+    mpc, load = fr.MPC(arx([0.9], [0.1, 0.2]), 20, measured="valve"), np.repeat([0.0, 0.5], 10)
+    forms = [load, load[:, None], {"feed": load}, np.column_stack([0 * load, load])]
+    first, *others = (mpc.simulate(np.zeros(20), measured=0.0, load=form).y[:, 0] for form in forms)
+    assert first[10:12] == pytest.approx([0.0, 0.2 * 0.5])
+    assert all(np.array_equal(first, other) for other in others)
+
+
 def test_set_points_that_are_known_ahead_are_met_on_time():
     loop = fr.MPC(arx([0.5], [0.5], 4), 15, move_weights=1e-9).simulate(np.repeat([0.0, 0.4], 20), preview=True)
     np.testing.assert_allclose(loop.y, loop.setpoints, atol=1e-3)

@@ -21,11 +21,15 @@ def position(label: str, name: Any, names: Names) -> int:
     return found
 
 
-def _by_name(label: str, value: Any, names: Names) -> dict[int, Any] | None:
-    """The entries by position, if the value has names."""
+def has_names(value: Any) -> bool:
     labelled = isinstance(value, pd.DataFrame) and any(isinstance(key, str) for key in value.columns)
     labelled |= isinstance(value, pd.Series) and any(isinstance(key, str) for key in value.index)
-    if not (labelled or isinstance(value, Mapping)):
+    return labelled or isinstance(value, Mapping)
+
+
+def _by_name(label: str, value: Any, names: Names) -> dict[int, Any] | None:
+    """The entries by position, if the value has names."""
+    if not has_names(value):
         return None
     entries = {position(label, name, names): entry for name, entry in value.items()}
     if len(entries) < len(value.keys()):

@@ -15,7 +15,7 @@ from freerun.control import arguments
 from freerun.control.processes import process_of
 from freerun.control.tuning import Settings
 from freerun.data.channels import quoted
-from freerun.data.record import Record
+from freerun.data.record import Record, as_numbers
 from freerun.errors import OptionError
 from freerun.models.model import Model
 from freerun.models.ranges import usual_range
@@ -104,7 +104,7 @@ def simulate(
     if len(setpoints) < 2:
         raise OptionError("setpoints needs a row for each sample to simulate, such as np.repeat([1, 2], 100)")
     count = len(setpoints)
-    loads = np.nan_to_num(arguments.held(arguments.finite_rows("load", load, model.input_names), count))
+    loads = np.nan_to_num(arguments.held(_load_rows(mpc, load), count))
     errors = _sensor_errors(noise, model, count, seed)
     known = _measured_rows(mpc, measured, count)
     process = process_of(model if plant is None else plant, model, history, _first_inputs(mpc, known), settings.moved)
@@ -122,6 +122,15 @@ def simulate(
         if k + 1 < count:
             y[k + 1] = process.advance(u[k] + loads[k])
     return ClosedLoop(setpoints, y, y + errors, u, converged, dict(notes), model, settings)
+
+
+def _load_rows(mpc: MPC, load: Any) -> Array:
+    """An array is for the moved inputs alone, unless it has a value or a column for every input."""
+    names, moved = mpc.model.input_names, mpc.settings.moved
+    if not arguments.has_names(load) and as_numbers(load, "load").shape[-1:] not in ((), (len(names),)):
+        moved_names = tuple(names[at] for at in moved)
+        load = dict(zip(moved_names, arguments.rows("load", load, moved_names).T, strict=True))
+    return arguments.finite_rows("load", load, names)
 
 
 def _sensor_errors(noise: Any, model: Model, count: int, seed: int) -> Array:

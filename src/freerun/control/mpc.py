@@ -14,7 +14,7 @@ from freerun.control import arguments
 from freerun.control.closed_loop import ClosedLoop, simulate
 from freerun.control.kernels.estimator import LOST
 from freerun.control.kernels.sqp import FAILED
-from freerun.control.plan import Plan, plan_of
+from freerun.control.plan import WILD_INPUT, Plan, plan_of
 from freerun.control.tuning import settings_for
 from freerun.control.workspace import Workspace, plausible_changes
 from freerun.data.channels import quoted
@@ -22,7 +22,7 @@ from freerun.data.record import Record
 from freerun.errors import DataError, OptionError
 from freerun.models import alignment
 from freerun.models.ensemble import plant_state, scaling
-from freerun.models.model import Model, Records, check_model
+from freerun.models.model import Model, Records, check_model, warn_of_failures
 from freerun.models.ranges import usual_span
 from freerun.models.running import latest_measured_rows
 
@@ -51,6 +51,7 @@ class MPC:
         adaptation: float | None = None, max_iterations: int = 50,
     ) -> None:  # fmt: skip
         check_model(model, "MPC")
+        warn_of_failures(model)
         self.model = model
         self.settings = settings_for(
             model.plant, horizon, u_bounds, rate, weights, move_weights, y_bounds, moves, measured, adaptation,
@@ -107,11 +108,13 @@ class MPC:
         else:
             work.estimator.measured[:] = self._outputs(y)
             work.objective.setpoints[:] = self._setpoints(setpoint)
+        input_flags = 0
         if self._measured or measured is not None or applied is not None or not self._started:
-            self._take_inputs(measured, applied)
+            input_flags = self._take_inputs(measured, applied)
         self._flags = work.step()
         if self._flags & LOST:
             self._recover()
+        self._flags |= input_flags
         return work.estimator.applied.copy()
 
     @property
@@ -132,7 +135,7 @@ class MPC:
         plant: the controller's model if None, another model, one of `fr.plants`, or a function that takes the
             inputs and returns the next sample's outputs
         measured: the measured disturbances
-        load: unmeasured, and added to the plant's inputs
+        load: unmeasured, and added to the plant's inputs; for all of them, or for the moved ones alone
         noise: the standard deviation of each sensor's noise
         preview: whether the controller knows the set points and measured disturbances ahead
         """
@@ -156,8 +159,8 @@ class MPC:
             return values
         return arguments.held(arguments.finite_rows("setpoint", values, names), self.horizon)
 
-    def _take_inputs(self, measured: Any, applied: Any) -> None:
-        """Whatever is not given, or no sensor can have meant, stays as the controller last knew it."""
+    def _take_inputs(self, measured: Any, applied: Any) -> int:
+        """Whatever is not given, or no sensor can have meant, stays as it was last known. Returns the flags."""
         work, names = self._work, self.model.input_names
         if measured is not None and not self._measured:
             raise OptionError("this controller has no measured disturbances; name them with MPC(model, measured=...)")
@@ -167,11 +170,13 @@ class MPC:
         if measured is not None:
             rows = arguments.rows("measured", measured, self.measured)
             given[1:, self._measured] = arguments.held(rows, self.horizon + 1)
-        given[np.abs(given - scaling(self.model, "input")[0]) > self._plausible_inputs] = np.nan
+        is_wild = np.abs(given - scaling(self.model, "input")[0]) > self._plausible_inputs
+        given[is_wild] = np.nan
         if not self._started:
             self._start_at_rest(np.where(np.isnan(given[0]), given[1], given[0]))
         given[0] = work.estimator.applied[:] = np.where(np.isnan(given[0]), work.estimator.applied, given[0])
         work.prediction.u[:] = np.take_along_axis(given, latest_measured_rows(given), axis=0)[1:]
+        return WILD_INPUT if is_wild.any() else 0
 
     def _start_at_rest(self, given: Array) -> None:
         """With no history, the plant is taken to have been as it is now for a long time."""

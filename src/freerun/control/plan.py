@@ -11,7 +11,10 @@ from freerun.control.kernels.traps import NUDGED
 from freerun.control.workspace import Workspace
 from freerun.data.channels import quoted
 
+WILD_INPUT = 2 * NUDGED  # beside the kernels' flags
+
 _NOTES = {
+    WILD_INPUT: "a measured or applied input was implausible, and its last value was held",
     MISSING: "a measurement was missing",
     REJECTED: "a measurement was implausible, and was ignored",
     LOST: "the estimate diverged, and was started again",
