@@ -55,6 +55,13 @@ def test_feedback_is_a_failure_under_a_fixed_set_point():
     assert warned(closed_loop(set_points=1)) == [("feedback", "failure")]
 
 
+def test_a_set_point_among_the_inputs_is_named_as_a_cause():
+    log, wanted = closed_loop(), np.repeat(np.random.default_rng(0).uniform(-1, 1, 10), 200)
+    with_it = findings(fr.Record(np.column_stack([wanted, log.u]), log.y))[0]
+    assert with_it.severity == "failure" and "is the controller's set point, leave it out" in with_it.advice
+    assert "leave it out" not in findings(closed_loop(set_points=1))[0].advice
+
+
 def test_a_glitch_is_named_by_row_and_survives_json():
     (finding,) = findings(changed(open_loop(), [500], 32767))
     assert "row 500" in finding.text and finding.channel == "y"

@@ -64,11 +64,17 @@ def _about_feedback(record: Record, feedback: Feedback) -> Iterator[Finding]:
                 "Such feedback shows the controller, and cannot identify the plant."
             )
             advice = f"Log a period with several changes of the set point, or add a test signal to {name}."
-            yield Finding("feedback", "failure", text, name, advice)
+            yield Finding("feedback", "failure", text, name, advice + set_point_advice(record, channel))
         else:
             text = f"{name} reacts to the outputs: the log was taken under feedback, and tells less of the plant."
             advice = "More and larger changes of the set point make the model more certain."
             yield Finding("feedback", "caution", text, name, advice)
+
+
+def set_point_advice(record: Record, channel: int) -> str:
+    """A set point among the inputs explains all the moves of the controller's `channel`, however much it varies."""
+    others = [at for at, count in enumerate(excitation.count_moves(record)) if count and at != channel]
+    return " If another input is the controller's set point, leave it out: it does not act on the plant." * bool(others)
 
 
 def about_excitation(record: Record) -> Iterator[Finding]:

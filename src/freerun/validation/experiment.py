@@ -55,7 +55,7 @@ def _about_feedback(case: Case) -> Iterator[Finding]:
                 "Such feedback cannot tell a right model from the controller's inverse."
             )
             advice = f"Validate on a log with several changes of the set point, or with a test signal on {name}."
-            yield Finding("feedback", "caution", text, name, advice)
+            yield Finding("feedback", "caution", text, name, advice + diagnosed.set_point_advice(case.log, channel))
         else:
             yield Finding("feedback", "note", f"{name} reacts to the outputs: this log was taken under feedback.", name)
 
