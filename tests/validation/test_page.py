@@ -10,6 +10,7 @@ from true_models import experiment, linear, network
 
 import freerun as fr
 from freerun.data.channels import Channels
+from freerun.errors import OptionError
 from freerun.validation.behaviour import sweep
 
 
@@ -75,3 +76,11 @@ def test_long_names_stay_apart_in_every_figure():
 def test_every_kind_of_model_has_its_figures(kind):
     model = random_model(kind)
     assert len(fr.validate(model, random_record(model, 200)).figures()) == 6
+
+
+def test_a_score_is_found_by_the_names_that_read_accepts():
+    model = replace(linear(), outputs=Channels(("Outlet temp [°C]",)))
+    report = fr.validate(model, experiment(model), horizons=())
+    assert report.score("outlet temp") is report.score(0)
+    with pytest.raises(OptionError, match=r"its outputs are 'Outlet temp \[°C\]'"):
+        report.score("level")

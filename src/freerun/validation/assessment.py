@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from freerun.data.channels import find_name, quoted
 from freerun.diagnosis.findings import Finding
 from freerun.errors import OptionError
 from freerun.validation.residuals import ResidualTest
@@ -54,8 +55,12 @@ class Assessment:
 
     def score(self, output: str | int = 0, horizon: int | None = None) -> Comparison:
         """The scores of one output, by name or position, at a horizon or in free run."""
-        name = dict(enumerate(self.case.model.output_names)).get(output, output)  # type: ignore[arg-type]
-        for each in self.scores:
-            if (each.output, each.horizon) == (name, horizon):
-                return each
-        raise OptionError(f"the report has no score for output {output!r} {ahead(horizon)}")
+        names = self.case.model.output_names
+        at = find_name(output, names) if isinstance(output, str) else output
+        if at is None or at not in range(len(names)):
+            raise OptionError(f"the report has no score for output {output!r}; its outputs are {quoted(names)}")
+        scores = {each.horizon: each for each in self.scores if each.output == names[at]}
+        if horizon not in scores:
+            known = ", ".join(map(str, scores)) or "none"
+            raise OptionError(f"the report has no score for output {output!r} {ahead(horizon)}; horizons: {known}")
+        return scores[horizon]
