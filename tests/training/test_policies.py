@@ -53,6 +53,11 @@ def test_a_log_of_few_time_constants_is_less_evidence():
     assert is_better(challenger, Score.of(holder), 40) and not is_better(challenger, Score.of(holder), 300)
 
 
+def test_a_far_lower_error_is_better_however_few_the_events():
+    holder = np.r_[np.full(100, 30.0), np.ones(700)][:, None]
+    assert is_better(Score.of(np.ones((800, 1))), Score.of(holder), 1000)
+
+
 def test_the_greedy_ensemble_takes_errors_that_cancel_and_leaves_a_poor_model_out():
     shared, other = np.random.default_rng(0).normal(size=(2, 2400, 1))
     errors = np.array([0.9 * shared + 0.1 * other, 5 * other, -shared, 1.2 * shared])

@@ -44,8 +44,10 @@ def find_clocks(table: Table, signals: list[int]) -> list[Clock]:
     changes = {clock: _share_of_changes(table, clock) for clock in candidates}
     if moving := [c for c in candidates if changes[c] >= 0.9] + [c for c in candidates if changes[c]]:
         return moving[:1] * len(signals)
-    for p, cells in table.load(even).items() if even else ():  # one that is even at first may be a ramp that ends
-        if _is_even("t", _numbers(list(map(str, cells.iloc[:: len(cells) // PREVIEW_ROWS**2 + 1])))):
+    for p, cells in table.load(even).items() if even else ():  # even at first, it may be a ramp or an angle
+        values = _numbers(list(map(str, cells.iloc[:: len(cells) // PREVIEW_ROWS**2 + 1])))
+        may_restart = unit_in_name(table.names[p]) or "time" in table.names[p].lower()
+        if _is_even("t", values) and (may_restart or np.ptp(np.sign(np.diff(values))) < 2):
             return [(p,)] * len(signals)
     return [()] * len(signals)
 

@@ -20,7 +20,7 @@ from freerun.training.estimation.whitening import Whitener
 from freerun.training.runtime.budget import Stage, affordable
 from freerun.training.search.ensemble import MOST_MEMBERS
 from freerun.training.search.restarts import Restarts, first_recipe
-from freerun.training.search.scoring import PROBABLY, Score, is_better
+from freerun.training.search.scoring import DECISIVE, PROBABLY, Score, is_better
 from freerun.training.search.selection import Selection, exactly, helpful
 from freerun.training.search.space import Round
 from freerun.training.search.timing import Timing
@@ -30,7 +30,6 @@ _PHYSICS_ITERATIONS, _TIMING_ITERATIONS, _WINDOW_ITERATIONS = 20, 5, 15
 _NETWORK_ITERATIONS = (40, 100)
 _NETWORK_STARTS = 4  # at normal effort
 _NO_WORSE, _COSTLY = 1.01, 1.15  # ratios of held-out errors
-_ESSENTIAL = 3.0  # networks that cut the error this much are no detail: they are kept, and the timing is chosen anew
 
 
 class EquationSpace:
@@ -122,7 +121,7 @@ class EquationSpace:
         )
         if self._resumed:
             reason = "Training went on from a given model."
-        elif networks and (_are_essential(networks[0], physics) or pool.beats(networks[0], physics)):
+        elif networks and pool.beats(networks[0], physics):
             reason += f" Networks took the held-out error from {physics.error:.1%} to {100 * networks[0].error:.3g}%."
             if size is None:
                 return Selection(helpful(pool, networks, networks[0]), networks[0], reason, MOST_MEMBERS)
@@ -158,7 +157,7 @@ class EquationSpace:
             guessed = replace(guessed, first_horizon=self._fullest.first_horizon)
         kinds = [fitted, guessed] if len(fitted.coordinates) else [fitted]
         entries = pool.complete(entry for kind in kinds for entry in self._starts(pool, kind, [0]))[:1]
-        if entries and (self._timing != self._physics_timing or _are_essential(entries[0], physics)):
+        if entries and (self._timing != self._physics_timing or DECISIVE * entries[0].error < physics.error):
             sampling = _recipe(self._timed(pool, entries[0], self._timing)).sampling
             if sampling != fitted.sampling:
                 return self._starts(pool, replace(_recipe(entries[0]), sampling=sampling), [0]) or entries
@@ -199,11 +198,6 @@ def _trained(pool: Pool, recipes: Sequence[EquationRecipe], iterations: int) -> 
     stages = {recipe: [Stage(pool.task.horizon, min(pool.rows, recipe.fewest_rows), iterations)] for recipe in recipes}
     pool.run([Job(recipe, fold, stages[recipe]) for recipe in recipes for fold in pool.fold_numbers])
     return pool.complete(pool.of(recipes))
-
-
-def _are_essential(networks: Entry, physics: Entry) -> bool:
-    """Such a gain needs no test, which a log of a slow plant holds too few independent events to pass."""
-    return _ESSENTIAL * networks.error < physics.error
 
 
 def _first(entry: Entry) -> Candidate:

@@ -12,6 +12,7 @@ from freerun.arrays import Array
 from freerun.training.estimation.held_out import mean_rms_of_sums
 
 CLEARLY, PROBABLY = 1.5, 1.0  # standard errors
+DECISIVE = 3.0  # a ratio of errors that needs no test, which a log of a slow plant may hold too few events to pass
 MOST_BLOCKS, _FEWEST_BLOCKS = 24, 8
 _TIME_CONSTANTS_PER_EVENT, _FEWEST_EVENTS = 2, 1.5
 _EXACT = 1e-7  # errors below this cannot be told apart
@@ -60,6 +61,8 @@ def is_better(challenger: Score, holder: Score, correlation_time: float, margin:
     """
     if challenger.error + _EXACT >= holder.error:
         return False
+    if DECISIVE * challenger.error < holder.error:
+        return True
     events = max(holder.counts.max(axis=1).sum() / (_TIME_CONSTANTS_PER_EVENT * correlation_time + 1), _FEWEST_EVENTS)
     blocks = int(np.clip(events, _FEWEST_BLOCKS, MOST_BLOCKS))
     gains = holder.in_blocks(blocks).block_errors - challenger.in_blocks(blocks).block_errors
