@@ -46,7 +46,7 @@ def calls(model, data, csv, folder):
         lambda: model.simulate_many(data[:50], runs),
         exported(model, data, folder),
         lambda: fr.validate(model, data),
-        lambda: command("simulate", saved, csv, "-o", folder / "out.csv"),
+        lambda: command("simulate", saved, csv, "-o", folder / "out.csv", "--force"),
     ]
 
 

@@ -28,11 +28,7 @@ _WIDE = 0.5  # of a gain: a loop that is tuned with the usual gain margin of two
 def gains(model: Ensemble, u: Any) -> pd.DataFrame:
     plant, u = model.plant, operating_inputs(model, u)
     state, spans, dt = operating_state(plant, u), usual_span(model, "input"), model.dt or 1.0
-    linear = linearize(plant, state, u)
-    poles = _poles_at_one(linear, spans / usual_span(model, "output")[:, None])
-    gain = _static_gains(linear, poles) / dt**poles
-    width = half_widths(model, lambda each: _static_gains(linearize(each, operating_state(each, u), u), poles))
-    width = width / dt**poles
+    gain, width, poles = _gains_with_widths(model, state, u)
     small = settled_responses(plant, state, u, np.diag(SMALL * spans))[0] / (SMALL * spans)
     lag, delay = _first_order_fits(small, gain * dt**poles, poles)
     effect = _effects(plant, state, u)
@@ -49,6 +45,15 @@ def gains(model: Ensemble, u: Any) -> pd.DataFrame:
     }
     index = pd.MultiIndex.from_product([model.input_names, model.output_names], names=["input", "output"])
     return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
+
+
+def _gains_with_widths(model: Ensemble, state: Array, u: Array) -> tuple[Array, Array, Indices]:
+    """The gains, their intervals' half widths, and their integrators, each as (outputs, inputs)."""
+    linear = linearize(model.plant, state, u)
+    poles = _poles_at_one(linear, usual_span(model, "input") / usual_span(model, "output")[:, None])
+    width = half_widths(model, lambda each: _static_gains(linearize(each, operating_state(each, u), u), poles))
+    seconds = (model.dt or 1.0) ** poles
+    return _static_gains(linear, poles) / seconds, width / seconds, poles
 
 
 def _transfer(linear: Linearization, distance: float) -> Array:
@@ -115,13 +120,17 @@ def gain_findings(model: Ensemble) -> tuple[Finding, ...]:
     if len(model.replicates) < 2:
         return ()
     try:
-        table = gains(model, None)
+        u = operating_inputs(model, None)
+        gain, width, _ = _gains_with_widths(model, operating_state(model.plant, u), u)
+        if not (width > _WIDE * np.abs(gain)).any():  # which spares the step responses
+            return ()
+        table = gains(model, u)
     except OptionError:  # it has no inputs, or no steady state there
         return ()
     shares = (usual_span(model, "input")[:, None] / usual_span(model, "output")).ravel()
     shares = shares * np.where(table.integrating, (model.dt or 1.0) * _samples(model), 1.0)
-    size, width = table.gain.abs() * shares, (table.high - table.gain) * shares
-    is_open = (width > _WIDE * np.maximum(size, table.effect)) & (size + width > _SUBSTANTIAL)
+    size, doubt = table.gain.abs() * shares, (table.high - table.gain) * shares
+    is_open = (doubt > _WIDE * np.maximum(size, table.effect)) & (size + doubt > _SUBSTANTIAL)
     return tuple(_finding(source, output, row) for (source, output), row in table[is_open].iterrows())
 
 
