@@ -140,6 +140,13 @@ def test_a_quiet_week_leaves_the_old_range_as_it_was(old):
     assert model.training.input_range == old.training.input_range and "updated" in [f.code for f in model.findings]
 
 
+def test_wear_in_a_quiet_week_is_not_taken_for_a_new_zero_but_a_new_unit_is(old):
+    worn = fr.fit(valve_log(1000, 1, 0.79, 0.81, factor=0.85)[100:], old, max_iterations=3)
+    assert worn.training.input_range == old.training.input_range
+    kelvin = [log.replace(y=log.y + 273.15) for log in (valve_log(1000, 1), valve_log(1000, 2, size=0))]
+    assert error(fr.fit(kelvin[0], old), kelvin[1]) < 0.02
+
+
 def test_a_change_of_gain_is_followed_where_the_log_shows_it(old):
     model = fr.fit(valve_log(3000, 1, 0.3, 1.0, factor=0.85)[100:], old)
     shown, unseen = valve_log(2000, 2, 0.35, 1.0, size=0, factor=0.85), valve_log(2000, 2, -1.0, -0.3, size=0)

@@ -31,6 +31,7 @@ _COMPARED_ROWS = 20_000  # of a log, that are searched for a change of unit
 _FEWEST_COMPARED = 10
 _MOVES_WITH = 0.5  # a correlation; below it, the ratio of spreads says nothing of the unit
 _ABOUT_EXCITATION = "weak_excitation", "collinear_inputs", "open_gain", "uncertain_gain"
+_QUIET = 0.1  # of an output's training range
 _SCORED_ROWS = 100_000
 
 
@@ -52,27 +53,33 @@ def in_the_units_of(record: Record, model: Model) -> Model:
     rows = min(record.spans[0][1], _COMPARED_ROWS)
     u, y = scaled(model, record.u[:rows], "input"), record.y[:rows]
     response = unscaled(model, plant_response(model, u[None])[0], "output")
-    shift, factor = np.array([_unit_map(*pair) for pair in zip(response.T, y.T, strict=True)]).T
+    spans = np.ptp(model.training.output_range, axis=0) if model.training else np.zeros(y.shape[1])
+    shift, factor = np.array([_unit_map(*each) for each in zip(response.T, y.T, spans, strict=True)]).T
     integrating = list(model.members[0].integrating)
     shift[integrating], factor[integrating] = 0.0, 1.0
     if (shift == 0).all() and (factor == 1).all():
         return model
     offset, scale = scaling(model, "output")
     moved = np.hstack([scaling(model, "input"), [shift + factor * offset, factor * scale]])
-    return replace(model, scaling=moved, training=None, baseline=None, replicates=(), bounds=None)
+    bounds = None if model.bounds is None else shift + factor * model.bounds
+    return replace(model, scaling=moved, training=None, baseline=None, replicates=(), bounds=bounds)
 
 
-def _unit_map(response: Array, measured: Array) -> tuple[float, float]:
-    """The shift and the factor from a response to the measurements."""
+def _unit_map(response: Array, measured: Array, span: float) -> tuple[float, float]:
+    """The shift and the factor from a response to the measurements.
+
+    Wear and loads explain whatever is small beside the `span` that the model was trained on, however quiet the log.
+    """
     settled = np.flatnonzero(np.isfinite(response + measured))
     response, measured = (each[settled[len(settled) // 2 :]] for each in (response, measured))
     if len(response) < _FEWEST_COMPARED or not response.std() or not measured.std():
         return 0.0, 1.0
     factor = measured.std() / response.std()
-    if np.corrcoef(response, measured)[0, 1] < _MOVES_WITH or 1 / _ANOTHER_UNIT < factor < _ANOTHER_UNIT:
+    is_telling = np.corrcoef(response, measured)[0, 1] >= _MOVES_WITH and response.std() > _QUIET * span
+    if not is_telling or 1 / _ANOTHER_UNIT < factor < _ANOTHER_UNIT:
         factor = 1.0
     shift = measured.mean() - factor * response.mean()
-    lies_elsewhere = abs(shift) > 2 * np.ptp(response) + 2 * np.ptp(measured)
+    lies_elsewhere = abs(shift) > max(2 * np.ptp(response) + 2 * np.ptp(measured), span)
     return (shift, factor) if factor != 1 or lies_elsewhere else (0.0, 1.0)
 
 
