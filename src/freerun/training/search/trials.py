@@ -18,6 +18,9 @@ from freerun.training.runtime.budget import Stage, work_of
 from freerun.training.runtime.workers import Workers
 from freerun.training.search.probes import Perturbations
 from freerun.training.search.scoring import CLEARLY, Score, is_better
+from freerun.training.search.screening import response_times
+
+_SLOWER = 3  # times the plant's time constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -165,8 +168,15 @@ class Pool:
         return Perturbations(self.data, self.task.time_constant)
 
     def recovers(self, candidate: Candidate) -> bool:
-        """A linear model is stable by construction, however lightly it is damped."""
-        recipe = candidate.recipe
+        """Whether a perturbation dies out. In a linear model it does by construction, however lightly that is damped.
+
+        Beside a disturbance it must do so within an experiment: a slower mode only mimics drift, with any gain.
+        """
+        recipe, task = candidate.recipe, self.task
+        if task.disturbance and recipe.bounded and not recipe.integrating:
+            slowest = max(self.data.typical_length / 2, _SLOWER * task.time_constant)
+            if response_times(candidate.member, self.data).max() > slowest:
+                return False
         return recipe.linear or not recipe.bounded or self._perturbations.die_out(candidate.member)
 
     def is_sound(self, trial: Trial) -> bool:

@@ -42,7 +42,11 @@ def with_observer(candidate: Candidate, data: Dataset, task: Task, series_parall
         return member
     if wiring.columns("residual") and not task.disturbance:
         segments = Segments.one_step(*windows(data.thinned(5 * _ROWS).spans, candidate.warmup(task), None))
-        return replace(member, parameters=_tuned(candidate, member, data, segments))
+        # The free run has left the weights on residuals behind, so they start anew.
+        parameters = candidate.parameters.copy()
+        parameters[candidate.form.corrector] = 0.0
+        fresh = replace(candidate, parameters=parameters)
+        return replace(member, parameters=_tuned(fresh, wired(fresh.member, "this observer"), data, segments))
     if not task.disturbance and not wiring.n_states and (series_parallel or not wiring.columns("output")):
         return member
     errors = (problem := simulation_error(candidate, data.thinned(_ROWS, wiring.longest_lag), task, None)).errors
