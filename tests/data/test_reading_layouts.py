@@ -5,7 +5,6 @@ import gzip
 import tracemalloc
 import zipfile
 
-import h5py
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -188,7 +187,7 @@ def test_a_capture_in_matlab_structs(tmp_path):
 
 
 def test_matlab_7_3_and_ascii(tmp_path):
-    with h5py.File(path := tmp_path / "a.mat", "w", userblock_size=512) as file:
+    with pytest.importorskip("h5py").File(path := tmp_path / "a.mat", "w", userblock_size=512) as file:
         for name, values in {"log/u": [U, 2 * U], "y": [Y], "Ts": [[0.5]]}.items():
             file.create_dataset(name, data=values).attrs["MATLAB_class"] = np.bytes_("double")
     with path.open("r+b") as file:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from freerun.data.reading.table import Options, Table, check_length, preview_of, unreadable_as
 from freerun.errors import DataError
+from freerun.extras import require
 
 _MOST_COLUMNS = 1000  # a wider matrix is an image or a covariance, not a set of signals
 _SAMPLE_TIME = re.compile(r"(.*\.)?(Ts|dt)")
@@ -60,8 +61,7 @@ def _variables(path: Path, label: str) -> dict[str, Any]:
     with unreadable_as("a MATLAB file", label), path.open("rb") as file, warnings.catch_warnings(action="ignore"):
         if scipy.io.matlab.matfile_version(file)[0] < 2:
             return {k: v for k, v in scipy.io.loadmat(file, simplify_cells=True).items() if not k.startswith("__")}
-        import h5py
-
+        h5py = require("h5py", "reading a MAT 7.3 file")
         with h5py.File(path) as hdf5:
             return _from_hdf5(hdf5, label)
 
