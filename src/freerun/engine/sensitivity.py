@@ -59,7 +59,7 @@ def _scaled(target: Pointer, source: Pointer, factor: float, count: int) -> None
 
 
 @inlined
-def _clear(target: Pointer, count: int) -> None:
+def clear(target: Pointer, count: int) -> None:
     at = 0
     while at < count:
         store(target, at, splat(0.0))
@@ -105,7 +105,7 @@ def _direct(
             column += units
         source, fan_in = ahead(work, at), units
     last, direct = (fan_in if net.n_layers else 0), net.n_taps * net.bypass
-    _clear(ahead(row, column), stride - LANES - column)
+    clear(ahead(row, column), stride - LANES - column)
     own = ahead(row, column + signal * (1 + last + direct))
     own[0] = 1.0
     _scaled(ahead(own, 1), source, 1.0, last)
@@ -156,7 +156,7 @@ def _correct_rows(
             store(row, at, load(row, at) - splat(net.weights[column]) * load(predicted, at))
         if column < n_parameters:
             row[column] += residual
-    _clear(predicted, width)
+    clear(predicted, width)
 
 
 @kernel(
@@ -188,7 +188,7 @@ def _fill(
             base, turn = SLACK + net.window_size, 0
             for at in range(net.state_size):
                 tape[base + net.state_slots[at]] = address(states)[segment * net.state_size + at]
-            _clear(ring, n_slots * stride)
+            clear(ring, n_slots * stride)
             for at in range(start_positions.shape[0]):
                 ring[net.state_slots[address(start_positions)[at]] * stride + n_parameters + at] = 1.0
         elif done % 128 == 0:
@@ -213,7 +213,7 @@ def _fill(
         _recur(ring, rows, n_computed, sources, n_fed, slopes, width)
         for at in range(n_computed + net.n_outputs):
             if at >= n_computed or not net.lower[at] < window[net.heads[at]] < net.upper[at]:
-                _clear(ahead(ring, rows[at]), width)
+                clear(ahead(ring, rows[at]), width)
 
         for j in range(net.n_outputs):
             measured = address(y)[k * net.n_outputs + j]

@@ -12,14 +12,6 @@ STRIP = 4 * LANES  # columns that a sum of rows keeps in registers
 
 
 @inlined
-def clear(target: Pointer, width: int) -> None:
-    at = 0
-    while at < width:
-        store(target, at, splat(0.0))
-        at += LANES
-
-
-@inlined
 def copy(target: Pointer, source: Pointer, width: int) -> None:
     at = 0
     while at < width:

@@ -8,12 +8,13 @@ apart in a steady state, so their covariance fades, which keeps it bounded; thei
 
 from typing import NamedTuple
 
-from freerun.control.kernels.algebra import add_rows, add_scaled, clear, copy, dot
+from freerun.control.kernels.algebra import add_rows, add_scaled, copy, dot
 from freerun.control.kernels.members import Part, evaluate, read_part, signal_slopes
 from freerun.control.kernels.packing import Doubles, Integers, reader
 from freerun.control.kernels.prediction import Prediction
 from freerun.engine.network import Net, Pointer, input_heads, unpack, whole_vectors
 from freerun.engine.runnable import DIVERGED
+from freerun.engine.sensitivity import clear
 from freerun.engine.simd import ahead
 from freerun.jit import inlined
 

@@ -7,11 +7,12 @@ The quadratic model is of half the cost, with the Gauss-Newton Hessian J' diag(w
 
 from typing import NamedTuple
 
-from freerun.control.kernels.algebra import STRIP, add_rows, add_scaled, clear
+from freerun.control.kernels.algebra import STRIP, add_rows, add_scaled
 from freerun.control.kernels.packing import Doubles, Integers, reader
 from freerun.control.kernels.prediction import Prediction, reach
 from freerun.control.kernels.qp import QP
 from freerun.engine.network import Pointer
+from freerun.engine.sensitivity import clear
 from freerun.engine.simd import LANES, ahead, first, load, splat, store
 from freerun.jit import inlined
 

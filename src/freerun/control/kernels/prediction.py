@@ -11,11 +11,12 @@ where e[t] marks the unknown that the tap reads. A sample depends on no later bl
 
 from typing import NamedTuple
 
-from freerun.control.kernels.algebra import add_scaled, clear, copy
+from freerun.control.kernels.algebra import add_scaled, copy
 from freerun.control.kernels.members import Part, evaluate, read_part, signal_slopes
 from freerun.control.kernels.packing import Doubles, Integers, reader
 from freerun.engine.network import Net, Pointer, unpack, whole_vectors
 from freerun.engine.runnable import DIVERGED
+from freerun.engine.sensitivity import clear
 from freerun.engine.simd import LANES, ahead, load, splat, store
 from freerun.jit import inlined, subroutine
 

@@ -13,9 +13,10 @@ The rows of A are the unknowns, then their changes from the block before, then t
 
 from typing import NamedTuple
 
-from freerun.control.kernels.algebra import add_rows, add_scaled, clear, copy, dot, solve_lower, solve_upper
+from freerun.control.kernels.algebra import add_rows, add_scaled, copy, dot, solve_lower, solve_upper
 from freerun.control.kernels.packing import Doubles, Integers, reader
 from freerun.engine.network import Pointer
+from freerun.engine.sensitivity import clear
 from freerun.engine.simd import ahead
 from freerun.jit import inlined, subroutine
 

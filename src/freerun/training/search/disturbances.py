@@ -48,7 +48,7 @@ def piloted_with_disturbance(empty: Pool, networks: Networks, pilot: Callable[[P
         return _refined(pilot(empty.anew(replace(task, disturbance=from_regression()))), networks)
     plain, several = pilot(empty), len(empty.data.spans) > 1
     without = _forecast_score(plain, None)
-    disturbance = _unexplained_by(_first_candidate(_best(plain)), plain)
+    disturbance = _unexplained_by(_best(plain).first_candidate, plain)
     lasts = disturbance is not None and _forecast_score(plain, disturbance).error < _LASTING * without.error
     if several:  # the best may hide their offsets in a slow mode, which a regression about their means does not have
         disturbance = from_regression() or disturbance
@@ -107,19 +107,15 @@ def _best(pool: Pool, kinds: Sequence[Outputs] = ()) -> Entry:
     return best_sound(pool, entries) or best_first(pool, entries)[0]
 
 
-def _first_candidate(entry: Entry) -> Candidate:
-    return next(iter(entry.trials.values())).candidate
-
-
 def _refined(pool: Pool, networks: Networks) -> Pool:
     """The second turn: the disturbance, and the plant's time constants, as the best pilots show them."""
     if pool.task.disturbance is None:
         return pool
     stable = [entry for recipe, entry in pool.entries.items() if recipe.linear and not recipe.integrating]
     stable = [entry for entry in stable if not entry.recipe.closed_form] or stable
-    times = response_times(_first_candidate(simplest_of_the_best(best_first(pool, stable))).member, pool.data)
+    times = response_times(simplest_of_the_best(best_first(pool, stable)).first_candidate.member, pool.data)
     best = _best(pool, networks.integrating_sets(replace(pool.task, time_constants=times)))
-    return pool.rescored(replace(refitted_task(pool, _first_candidate(best)), time_constants=times))
+    return pool.rescored(replace(refitted_task(pool, best.first_candidate), time_constants=times))
 
 
 def _forecast_score(pool: Pool, disturbance: Disturbance | None) -> Score:

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from freerun.training.estimation.candidate import Candidate, Recipe, Task
+from freerun.training.estimation.candidate import Recipe, Task
 from freerun.training.estimation.equations.form import form_of
 from freerun.training.estimation.equations.observer import with_filter
 from freerun.training.estimation.equations.probing import Windows
@@ -76,7 +76,7 @@ class EquationSpace:
     def pilots(self, pool: Pool) -> list[Recipe]:
         """Each step builds on the last, so they are all trained here, and only those that may win are left."""
         entries = [self._timed(pool, self._surely_trained(pool, self._physics), self._physics_timing)]
-        self._physics = recipe_after(_first(entries[0]))
+        self._physics = recipe_after(entries[0].first_candidate)
         if self._setting.system.terms and not self._resumed:
             entries += self._with_networks(pool, entries[0])
         self._allowed |= {entry.recipe for entry in entries}
@@ -141,7 +141,7 @@ class EquationSpace:
 
     def _refined(self, pool: Pool, entry: Entry) -> Entry:
         """With so many substeps that their error is lost in the parameters' standard errors."""
-        candidate, recipe = _first(entry), form_of(_first(entry)).recipe
+        candidate, recipe = entry.first_candidate, form_of(entry.first_candidate).recipe
         runs = Windows(candidate, pool.folds[0].train.thinned(recipe.fewest_rows), pool.task, pool.task.horizon)
         sampling = replace(recipe.sampling, substeps=runs.substeps(0.3 / np.sqrt(min(pool.data.n_rows, 10_000))))
         finer = recipe_after(candidate, sampling=sampling, typical=runs.typical, sweeps=runs.sweeps)
@@ -198,10 +198,6 @@ def _trained(pool: Pool, recipes: Sequence[EquationRecipe], iterations: int) -> 
     stages = {recipe: [Stage(pool.task.horizon, min(pool.rows, recipe.fewest_rows), iterations)] for recipe in recipes}
     pool.run([Job(recipe, fold, stages[recipe]) for recipe in recipes for fold in pool.fold_numbers])
     return pool.complete(pool.of(recipes))
-
-
-def _first(entry: Entry) -> Candidate:
-    return entry.trials[0].candidate
 
 
 def _recipe(entry: Entry) -> EquationRecipe:

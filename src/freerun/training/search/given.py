@@ -70,15 +70,17 @@ class GivenStructure(Space):
     def select(self, pool: Pool, size: int | None) -> Selection:
         entries = of_one_kind(pool, pool.of(self._starts), self._networks.integrating_sets(pool.task))
         winner = best_sound(pool, entries) or best_first(pool, entries)[0]
-        members, tried = exactly(pool, entries, winner, self._size), sum(len(e.trials) for e in pool.of(self._starts))
-        reason = f"The structure was given: {winner.recipe.title}."
-        if tried > len(members) and not winner.recipe.linear:
-            kept = "the best is" if len(members) == 1 else f"the best {len(members)} are"
-            reason += f" Of {tried} starts, {kept} kept."
-        if self._size > 1 or winner.recipe.linear:
-            return Selection(members, winner, reason)
         # Starts that fit alike can differ widely on new inputs, and the one in the middle is the safest.
-        return Selection(near_the_best(pool, pool.in_turns(entries)), winner, reason, most=1)
+        takes_middle = self._size == 1 and not winner.recipe.linear
+        members = (
+            near_the_best(pool, pool.in_turns(entries)) if takes_middle else exactly(pool, entries, winner, self._size)
+        )
+        tried, count = sum(len(e.trials) for e in pool.of(self._starts)), min(len(members), self._size)
+        reason = f"The structure was given: {winner.recipe.title}."
+        if tried > count and not winner.recipe.linear:
+            kept = "the best is" if count == 1 else f"the best {count} are"
+            reason += f" Of {tried} starts, {kept} kept."
+        return Selection(members, winner, reason, most=1 if takes_middle else None)
 
     def _start(self, pool: Pool, integrating: tuple[int, ...], number: int, prior: float = 1.0) -> Recipe:
         family, delays = type(self._networks.structure), self._networks.screening.delays[-1]

@@ -13,7 +13,7 @@ from freerun.training.estimation.held_out import held_out_errors, mean_rms
 from freerun.training.estimation.networks.design import MEAN_ALONE
 from freerun.training.folds import all_of
 from freerun.training.search.ensemble import MOST_MEMBERS, greedy_ensemble
-from freerun.training.search.scoring import CLEARLY, PROBABLY, is_better
+from freerun.training.search.scoring import CLEARLY, PROBABLY
 from freerun.training.search.trials import Entry, Pool, Trial, judged_on
 
 _CONSIDERED = 5  # of each fold, for an ensemble
@@ -42,8 +42,7 @@ def figure(entry: Entry) -> str:
 
 def _fits_better(challenger: Entry, holder: Entry, margin: float) -> bool:
     """Among linear models there is little to overfit, so a short log's evidence is not discounted."""
-    shared = challenger.trials.keys() & holder.trials.keys()
-    return bool(shared) and is_better(challenger.score_on(shared), holder.score_on(shared), 0.0, margin)
+    return challenger.beats(holder, 0.0, margin)
 
 
 def simplest_of_the_best(entries: Sequence[Entry]) -> Entry:

@@ -58,6 +58,15 @@ class Entry:
     def score_on(self, folds: Iterable[int]) -> Score:
         return Score.joined(self.trials[fold].score for fold in sorted(folds))
 
+    @property
+    def first_candidate(self) -> Candidate:
+        return next(iter(self.trials.values())).candidate
+
+    def beats(self, holder: Entry, correlation_time: float, margin: float) -> bool:
+        """Compare them on the folds that both have trained on."""
+        shared = self.trials.keys() & holder.trials.keys()
+        return bool(shared) and is_better(self.score_on(shared), holder.score_on(shared), correlation_time, margin)
+
 
 class Job(NamedTuple):
     recipe: Recipe
@@ -156,12 +165,9 @@ class Pool:
         return self.of(trial.recipe for trial in self.in_turns(entries))
 
     def beats(self, challenger: Entry, holder: Entry, margin: float = CLEARLY) -> bool:
-        shared = challenger.trials.keys() & holder.trials.keys()
-        if not shared:
-            return False
         # What an integrator shows depends on its inputs' moves, and not on how slowly it would settle.
         time = 0.0 if challenger.recipe.integrating and holder.recipe.integrating else self.task.correlation_time
-        return is_better(challenger.score_on(shared), holder.score_on(shared), time, margin)
+        return challenger.beats(holder, time, margin)
 
     @cached_property
     def _perturbations(self) -> Perturbations:
