@@ -206,10 +206,9 @@ def test_rescaling_keeps_a_network_the_same(kind):
 def test_training_goes_on_from_a_model(train, test, structure):
     rough = [fr.fit(train[:400], structure, max_iterations=4, ensemble=2, seed=seed) for seed in range(3)]
     models = [fr.fit(train, model) for model in rough]
-    better = models[1]
-    assert [m.wiring for m in better.members] == [m.wiring for m in rough[0].members]
+    assert [m.wiring for m in models[0].members] == [m.wiring for m in rough[0].members]
     assert typical_rmse(models.__getitem__, test) < 0.5 * typical_rmse(rough.__getitem__, test)
-    assert rmse(fr.fit(train, better, max_iterations=2).simulate(test, 30), test) < 0.1 * test.y.std()
+    assert typical_rmse(lambda seed: fr.fit(train, models[seed], max_iterations=2), test) < 0.1 * test.y.std()
 
 
 @pytest.mark.parametrize(("factor", "shift"), [(1, 273.15), (1e-3, 5), (1e3, 0)])

@@ -123,7 +123,7 @@ def test_intervals_cover_new_data(structure, noise):
         model.simulate(test, level=0.9)
     ]
     for response in responses:
-        assert 0.8 <= ((response.lower <= test.y) & (test.y <= response.upper))[200:].mean() <= 0.97
+        assert 0.84 <= ((response.lower <= test.y) & (test.y <= response.upper))[200:].mean() <= 0.95
 
 
 def test_the_model_is_the_same_on_any_workers(tmp_path):
